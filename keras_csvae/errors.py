@@ -1,0 +1,52 @@
+"""What the package raises and warns with."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+
+class InputError(ValueError):
+    """A table, file or setting cannot be used. The message says why and what to do."""
+
+
+class DivergedError(RuntimeError):
+    """Training produced weights that are not finite."""
+
+
+class ExportError(RuntimeError):
+    """An exported file did not answer as the model does, so it was not kept."""
+
+
+class DataWarning(UserWarning):
+    """The call succeeded, but something about the data or costs deserves a look."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def listing(values: Iterable[Any], most: int = 8) -> str:
+    """Quote values for a message, cutting long lists and long values short."""
+    items = [v.item() if isinstance(v, np.generic) else v for v in values]
+    shown = ", ".join(repr(v[:60] if isinstance(v, str) else v) for v in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def check_number(
+    name: str, value: Any, low: float = 0, high: float = np.inf, *, whole: bool = False
+) -> None:
+    """Refuse a setting that is not a number, or a list of numbers, with low <= value < high."""
+    array = np.asarray(value)
+    if array.dtype.kind not in ("iu" if whole else "iuf") or not np.all(
+        (low <= array) & (array < high)
+    ):
+        kind = "a whole number" if whole else "a number"
+        limit = "" if high == np.inf else f" and below {high:g}"
+        raise InputError(f"{name} must be {kind} of at least {low:g}{limit}, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Iterable[Any]) -> None:
+    if value not in list(choices):
+        raise InputError(f"{name} must be one of {listing(choices, 20)}, not {value!r}.")

@@ -1,0 +1,61 @@
+"""95% intervals for mean costs, by the Bayesian bootstrap."""
+
+import numpy as np
+from scipy import sparse
+
+_DRAWS, _MOST_UNITS = 2000, 1000
+
+
+def cost_draws(
+    paid: np.ndarray,
+    worst: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    units: np.ndarray,
+    *,
+    fixed_shares: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Plausible mean costs of several policies on the same rows, each [draws, policies].
+
+    Rows of one unit are reweighted together. In the first result the first policy also makes
+    a fraction of each class's worst mistake, since a rare class with no mistake in the sample
+    is not a class without mistakes. The second result lacks that, for fair differences.
+
+    Args:
+        paid: what each policy paid for each row, [rows, policies].
+        worst: the dearest answer for each row.
+        fixed_shares: hold the classes' shares fixed, as costs that follow from them require.
+    """
+    random = np.random.default_rng(0)
+    present, labels = np.unique(labels, return_inverse=True)
+    units = np.unique(units, return_inverse=True)[1]
+    # Random bundles of independent units are independent too, and far fewer.
+    bundles = random.permutation(units.max() + 1)[units] % _MOST_UNITS
+    count, classes = bundles.max() + 1, len(present)
+    cells = sparse.csr_array(
+        (weights, (bundles * classes + labels, np.arange(len(labels)))),
+        shape=(count * classes, len(labels)),
+    )
+    sums = (cells @ np.column_stack([np.ones(len(labels)), paid])).reshape(count, -1)
+    draws = random.standard_exponential((_DRAWS, count)) @ sums
+    draws = draws.reshape(_DRAWS, classes, -1)
+    totals, rows = np.bincount(labels, weights), np.bincount(labels)
+    mass, spent = draws[..., :1], draws[..., 1:]
+    unseen = (
+        random.gamma(1 / classes if classes > 2 else 0.5, size=(_DRAWS, classes)) * totals / rows
+    )
+    cautious = spent.copy()
+    cautious[..., 0] += unseen * (
+        np.bincount(labels, weights * worst) / totals - spent[..., 0] / mass[..., 0]
+    )
+    scale = (
+        totals[:, None] / totals.sum() / mass
+        if fixed_shares
+        else 1 / mass.sum(axis=1, keepdims=True)
+    )
+    return (cautious * scale).sum(axis=1), (spent * scale).sum(axis=1)
+
+
+def interval(draws: np.ndarray, estimate: float) -> tuple[float, float]:
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return float(min(low, estimate)), float(max(high, estimate))

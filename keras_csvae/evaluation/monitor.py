@@ -1,0 +1,135 @@
+"""Comparing a new batch with the summary of training that a model carries."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from keras_csvae.errors import InputError, listing
+from keras_csvae.models.inference import infer
+from keras_csvae.tables.chunks import Chunk
+from keras_csvae.tables.rows import Rows
+
+# A change must be both unlikely by chance and large enough to matter.
+_CHANCE, _RISE, _RATIO = 1e-4, 0.05, 1.5
+
+
+@dataclass(repr=False)
+class Drift:
+    """What `monitor` found.
+
+    Attributes:
+        columns: each column's blank, unseen and out-of-range rates, now and in training.
+        checks: reconstruction error, the mix of decisions and cost, now and as expected.
+        alerts: a sentence for each change that is both significant and large.
+    """
+
+    rows: int
+    columns: pd.DataFrame
+    checks: pd.DataFrame
+    alerts: list[str]
+
+    @property
+    def drifted(self) -> bool:
+        return bool(self.alerts)
+
+    def to_json(self) -> str:
+        frames = {
+            name: json.loads(getattr(self, name).to_json(orient="index"))
+            for name in ("columns", "checks")
+        }
+        return json.dumps(
+            {"rows": self.rows, "drifted": self.drifted, "alerts": self.alerts} | frames, indent=2
+        )
+
+    def __repr__(self) -> str:
+        verdict = f"{'Drift' if self.drifted else 'No drift'} in {self.rows:,} rows."
+        odd = self.columns[self.columns.any(axis=1)]
+        tables = [
+            table.to_string(float_format="{:.4f}".format)
+            for table in (self.checks, odd)
+            if len(table)
+        ]
+        return "\n\n".join(
+            ["\n".join([verdict, *(f"- {alert}" for alert in self.alerts)]), *tables]
+        )
+
+
+def monitor(model: Any, X: Any, y: Any = None) -> Drift:
+    """Check a batch for signs that the model no longer fits it. Labels add a check on cost."""
+    model = getattr(model, "model_", model)
+    model.require_built("monitor")
+    summary = model.training_summary
+    rows = (
+        model.schema.encode(X) if y is None else Chunk.of(X, y).encode(model.schema, model.classes)
+    )
+    if summary is None or not len(rows):
+        raise InputError("Monitoring needs a model whose fit has finished, and at least one row.")
+    size, trained = len(rows), summary["rows"]
+    columns, alerts = _column_rates(model.schema, rows, trained)
+    checks = {}
+
+    if "reconstruction_error" in summary:
+        errors = infer(model, "member_errors", rows)
+        share = float((errors > summary["reconstruction_error_95"]).mean())
+        checks["reconstruction error"] = (errors.mean(), summary["reconstruction_error"])
+        checks["share of unusual rows"] = (share, 0.05)
+        if share > 0.05 + 2 * _RISE and _is_significant(share, size, 0.05, trained):
+            alerts.append(
+                f"{share:.0%} of rows reconstruct as badly as the worst 5% did in training."
+            )
+
+    probabilities = model.predict_rows(rows)
+    decisions = model.decision_costs.expected(probabilities).argmin(axis=1)
+    mix = np.bincount(decisions, minlength=len(model.classes)) / size
+    for name, now, then in zip(model.classes, mix, summary["decision_shares"], strict=True):
+        checks[f"share answered {name}"] = (now, then)
+        is_large = max(now, then) > _RATIO * min(now, then) or abs(now - then) > 3 * _RISE
+        if is_large and _is_significant(now, size, then, trained):
+            alerts.append(
+                f"{listing([name])} is {now:.1%} of answers, against {then:.1%} in training."
+            )
+
+    prices = model.costs.values[:, decisions].T  # [rows, true class]
+    expected = (probabilities * prices).sum(axis=1)
+    checks["expected cost"] = (
+        expected.mean(),
+        summary.get("oof_cost", np.nan),
+    )
+    if y is not None:
+        paid = prices[np.arange(size), rows.labels]
+        checks["realised cost"] = (paid.mean(), expected.mean())
+        excess = paid - expected
+        beyond_chance = excess.mean() > stats.norm.isf(_CHANCE * 10) * excess.std() / np.sqrt(size)
+        if size > 10 and beyond_chance and excess.mean() > 0.25 * abs(expected.mean()):
+            alerts.append(
+                f"Decisions cost {paid.mean():.4g} a row, where the model expected {expected.mean():.4g}."
+            )
+    return Drift(
+        size, columns, pd.DataFrame(checks, index=["now", "expected"], dtype=float).T, alerts
+    )
+
+
+def _column_rates(schema: Any, rows: Rows, trained: int) -> tuple[pd.DataFrame, list[str]]:
+    table, alerts = pd.DataFrame(index=[column.name for column in schema.used]), []
+    for what, cells in schema.oddities(rows).items():
+        rates, usual = cells.mean(axis=0), [getattr(c, f"{what}_rate", 0.0) for c in schema.used]
+        table[what] = rates
+        if what != "out_of_range":
+            table[f"{what}_in_training"] = usual
+        alerts += [
+            f"Column {name!r} is {now:.0%} {what.replace('_', ' ')}, against {then:.0%} in training."
+            for name, now, then in zip(table.index, rates, usual, strict=True)
+            if abs(now - then) > _RISE and _is_significant(now, len(rows), then, trained)
+        ]
+    return table, alerts
+
+
+def _is_significant(now: float, rows: int, then: float, trained: int) -> bool:
+    counts = np.round([[now * rows, (1 - now) * rows], [then * trained, (1 - then) * trained]])
+    if counts.min() > 100:  # The exact test is slow, and no different, on large counts.
+        return bool(stats.chi2_contingency(counts).pvalue < _CHANCE)
+    return bool(stats.fisher_exact(counts.astype(int)).pvalue < _CHANCE)

@@ -1,0 +1,159 @@
+"""Stratified, repeated, grouped and time-ordered splits of a labelled table."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import StratifiedKFold, TimeSeriesSplit
+from sklearn.utils import _safe_indexing
+
+from keras_csvae.errors import InputError, check_number
+from keras_csvae.estimators import is_array
+from keras_csvae.tables.chunks import Chunk
+from keras_csvae.tables.columns import describe
+from keras_csvae.tables.labels import class_indices, find_classes
+from keras_csvae.training.folds import group_folds
+
+_INNER_PERIODS = 8
+
+
+@dataclass(frozen=True)
+class Split:
+    train: np.ndarray
+    test: np.ndarray
+    repeat: int
+    groups: np.ndarray | None  # Of the training rows, for the splits an estimator makes inside.
+
+
+class Experiment:
+    """A labelled table and its splits.
+
+    Attributes:
+        labels: each row's index into `classes`.
+        units: which rows vary together, for intervals: a row's group, its period, or itself.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
+        *,
+        classes: Any = None,
+    ) -> None:
+        if groups is not None and times is not None:
+            raise InputError("Split by groups or by times, not both.")
+        self.table = Chunk.of(X, y, sample_weight, groups)
+        self._X = X if is_array(X) and hasattr(X, "shape") else self.table.frame
+        self.classes = find_classes(self.table.labels) if classes is None else classes
+        self.labels = class_indices(self.table.labels, self.classes)
+        self.weights = (
+            np.ones(len(self.labels))
+            if self.table.weights is None
+            else self.table.weights.astype(float)
+        )
+        self.totals = np.bincount(self.labels, self.weights, len(self.classes))
+        self._moments = None if times is None else _time_ranks(times, len(self.labels))
+        self.units = (
+            np.arange(len(self.labels)) if groups is None else np.asarray(self.table.groups)
+        )
+        if self._moments is not None:
+            self.units = _periods(self._moments, 50)
+
+    def X(self, rows: np.ndarray) -> Any:
+        return _safe_indexing(self._X.tocsr() if hasattr(self._X, "tocsr") else self._X, rows)
+
+    def y(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.classes[self.labels[rows]])
+
+    def sample_weight(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.table.weights is None else self.table.weights[rows]
+
+    def splits(self, cv: Any, repeats: int = 1, seed: int = 0) -> list[Split]:
+        """`cv` is a number of folds, a scikit-learn splitter, or (train, test) pairs."""
+        check_number("repeats", repeats, 1, whole=True)
+        if isinstance(cv, int | np.integer):
+            check_number("The number of folds", cv, 2, whole=True)
+            pairs = [
+                pair for repeat in range(repeats) for pair in self._folds(int(cv), seed + repeat)
+            ]
+        elif hasattr(cv, "split"):
+            pairs = list(cv.split(self.table.frame, self.labels, self.table.groups))
+        else:
+            pairs = list(cv)
+        everything = np.arange(len(self.labels))
+        if isinstance(cv, TimeSeriesSplit) and self._moments is None:
+            self._moments = everything
+        moments, groups = self._moments, self.table.groups
+        splits, tested = [], np.zeros(len(everything), dtype=int)
+        for train, test in ((everything[train], everything[test]) for train, test in pairs):
+            sides = everything if groups is None else groups
+            if np.isin(sides[test], sides[train]).any():
+                raise InputError(
+                    "A split has the same rows, or the same group, on both sides. Pass cv as a number of folds."
+                )
+            if moments is not None and moments[train].max() > moments[test].min():
+                raise InputError(
+                    "A split trains on rows later than those it tests. Pass cv as a number of folds."
+                )
+            splits.append(Split(train, test, int(tested[test].max()), self.inner_groups(train)))
+            tested[test] += 1
+        return splits
+
+    def inner_groups(self, rows: np.ndarray) -> np.ndarray | None:
+        """What an estimator that trains on these rows should keep whole in splits of its own."""
+        inner = None if self.table.groups is None else self.table.groups[rows]
+        if self._moments is not None:
+            inner = _periods(self._moments[rows], _INNER_PERIODS)
+        # A single group cannot be split, so there the inner split falls back to rows.
+        return inner if inner is not None and len(np.unique(inner)) > 1 else None
+
+    def _folds(self, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        groups, moments = self.table.groups, self._moments
+        if moments is not None:
+            periods = _periods(moments, count + 1)
+            if periods.max() < 1:
+                raise InputError("All rows have the same time, so they cannot be split by it.")
+            for period in range(1, periods.max() + 1):
+                yield np.flatnonzero(periods < period), np.flatnonzero(periods == period)
+            return
+        most = np.bincount(self.labels).max() if groups is None else groups.max() + 1
+        if count > most:
+            what = "rows in the largest class" if groups is None else "groups"
+            raise InputError(f"There are only {most} {what}, too few for {count} folds.")
+        if groups is not None:
+            folds = group_folds(groups, self.labels, count, seed)[groups]
+            yield from (
+                (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(count)
+            )
+            return
+        with warnings.catch_warnings():  # The report names the small classes itself.
+            warnings.filterwarnings("ignore", "The least populated class")
+            pairs = list(
+                StratifiedKFold(count, shuffle=True, random_state=seed).split(
+                    self.labels, self.labels
+                )
+            )
+        yield from pairs
+
+
+def _time_ranks(times: Any, rows: int) -> np.ndarray:
+    cells = times if isinstance(times, pd.Series) else pd.Series(np.asarray(times), name="times")
+    kind = "number" if cells.dtype.kind in "iuf" else None
+    column = describe(cells, kind, None, named=False)
+    if len(cells) != rows or column.kind not in ("number", "date") or column.blank_rate:
+        raise InputError(
+            f"Column {cells.name!r} must give each row a time, as a number or a date, with no blanks."
+        )
+    return np.unique(column.values(cells, None), return_inverse=True)[1]
+
+
+def _periods(moments: np.ndarray, count: int) -> np.ndarray:
+    """Cut time into runs of about equal size, never between two rows of the same moment."""
+    earlier = np.searchsorted(np.sort(moments), moments)
+    return np.unique(earlier * count // len(moments), return_inverse=True)[1]

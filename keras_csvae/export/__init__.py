@@ -1,0 +1,27 @@
+"""ONNX files and SavedModels that have been checked against the model. Needs TensorFlow."""
+
+from typing import Any
+
+import keras
+
+from keras_csvae.errors import InputError, check_choice
+
+if keras.backend.backend() != "tensorflow":
+    raise InputError(
+        "Export needs TensorFlow. Save the model, and load it with KERAS_BACKEND=tensorflow."
+    )
+
+from keras_csvae.export.checks import Exported
+from keras_csvae.export.distil import Distilled, distil
+from keras_csvae.export.onnx_file import to_onnx
+from keras_csvae.export.saved_model import to_saved_model
+
+_WRITERS = {"onnx": to_onnx, "saved_model": to_saved_model, "tf_saved_model": to_saved_model}
+
+
+def in_format(model: Any, path: Any, format: str, **options: Any) -> Exported:
+    check_choice("format", format, _WRITERS)
+    return _WRITERS[format](model, path, **options)
+
+
+__all__ = ["Distilled", "Exported", "distil", "to_onnx", "to_saved_model"]

@@ -1,0 +1,193 @@
+"""Running a written file on awkward rows, and comparing it with the model."""
+
+import json
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_csvae.decisions import expected_costs
+from keras_csvae.errors import ExportError
+from keras_csvae.export.graphs import Graph
+from keras_csvae.files import PathLike
+from keras_csvae.models.inference import infer
+from keras_csvae.tables.rows import Rows
+from keras_csvae.tables.text import as_text
+
+Arrays = dict[str, np.ndarray]
+TOLERANCE = 1e-5
+_PROBE_ROWS = 300
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A file that passed its check: on how many probe rows, and by how much it differed at most."""
+
+    path: Path
+    probe_rows: int
+    largest_difference: float
+
+
+def sidecar(path: PathLike) -> Path:
+    return Path(f"{Path(path)}.json")
+
+
+def description(graph: Graph) -> str:
+    return json.dumps(graph.describe(), ensure_ascii=False, indent=1)
+
+
+def check(graph: Graph, run: Callable[[Arrays], Arrays], path: PathLike) -> Exported:
+    """Raise `ExportError` unless `run`, which feeds the written file, answers as the model does."""
+    random = np.random.default_rng(0)
+    compare = {
+        "classifier": _check_classifier,
+        "encoder": _check_encoder,
+        "generator": _check_generator,
+    }
+    with tf.device("CPU"):  # A GPU rounds the inputs of matrix products.
+        rows, difference = compare[graph.part](graph, run, random)
+    return Exported(Path(path), rows, difference)
+
+
+def _agree(name: str, found: np.ndarray, wanted: np.ndarray, tolerance: Any = 0.0) -> float:
+    if found.shape != wanted.shape:
+        raise ExportError(
+            f"The exported {name!r} has shape {found.shape}, not {wanted.shape}. No file was kept."
+        )
+    gaps = np.where(np.isnan(wanted) & np.isnan(found), 0, np.abs(found - wanted.astype(float)))
+    if not (gaps <= tolerance).all():
+        raise ExportError(
+            f"The exported {name!r} differs from Python's by {gaps.max():.3g} on probe rows. No file was kept."
+        )
+    return float(gaps.max(initial=0))
+
+
+def probe_table(graph: Graph, random: np.random.Generator) -> tuple[Arrays, Rows]:
+    """Raw inputs with blanks, extremes, every category and unseen ones; and their encoding."""
+    model, schema = graph.model, graph.model.schema
+    size = max([_PROBE_ROWS, *(len(column.categories) for column in schema.categorical)])
+    numeric = np.empty((2 * size, len(schema.numeric)), np.float32)
+    ranges = np.transpose(schema.ranges())
+    # A long tail would leave evenly spread probes far from most rows, so follow the quantiles.
+    for index, knots in enumerate(
+        [k for k, _ in model.scaler.curves()] if not graph.is_compact else ranges
+    ):
+        numeric[:, index] = np.interp(random.random(2 * size), np.linspace(0, 1, len(knots)), knots)
+    odd = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1e-40], np.float32)
+    numeric[size:] = np.where(
+        random.random(numeric[size:].shape) < 0.2,
+        random.choice(odd, numeric[size:].shape),
+        numeric[size:],
+    )
+    numeric[-len(odd) :] = odd[:, None]
+    text = np.empty((2 * size, len(schema.categorical)), object)
+    for index, column in enumerate(schema.categorical):
+        seen = list(map(as_text, column.categories))
+        respelt = [f" {t.swapcase()}\t" for t in seen] + [
+            unicodedata.normalize("NFD", t) for t in seen
+        ]
+        strange = ["", " ", "NA", "None", "nan", "never seen", "ünsëen 未见", f"{seen[0]}x"]
+        text[:size, index] = random.permutation(np.resize(np.array(seen, object), size))
+        text[size:, index] = [
+            random.choice(respelt if random.random() < 0.6 else strange).item() for _ in range(size)
+        ]
+        text[-len(odd), index] = ""
+    codes = [
+        [column.code(cell) for column, cell in zip(schema.categorical, row, strict=True)]
+        for row in text
+    ]
+    rows = Rows.of(numeric, np.array(codes, np.int32).reshape(text.shape))
+    feed = {"numeric": numeric} | (
+        {"categorical": text} if graph.has_text else {"codes": rows.codes}
+    )
+    return {name: cells for name, cells in feed.items() if cells.shape[1]}, rows
+
+
+def _check_classifier(
+    graph: Graph, run: Callable[[Arrays], Arrays], random: np.random.Generator
+) -> tuple[int, float]:
+    model = graph.model
+    feed, rows = probe_table(graph, random)
+    probabilities, default = model.predict_rows(rows), graph.defaults["costs"]
+    oddities = {} if graph.is_compact else model.schema.oddities(rows)
+    counts = {name: cells.sum(axis=1) for name, cells in oddities.items()}
+    other = random.random((len(rows), *default.shape), np.float32)
+    trials = [(size, {}, default[None]) for size in (0, 1, len(rows) // 2, len(rows))]
+    trials += [(7, {"costs": other[0]}, other[:1]), (len(rows), {"row_costs": other}, other)]
+    largest = 0.0
+    for size, costs, table in trials:
+        found = run({name: cells[:size] for name, cells in feed.items()} | costs)
+        largest = max(
+            largest,
+            _agree("probabilities", found["probabilities"], probabilities[:size], TOLERANCE),
+        )
+        expected, slack = (
+            expected_costs(probabilities[:size], table),
+            2 * TOLERANCE * np.abs(table).sum(axis=1).max(),
+        )
+        _agree("expected_costs", found["expected_costs"], expected, slack)
+        # Another decision is right only if it is tied with the cheapest.
+        chosen = np.take_along_axis(expected, found["decision"][:, None], axis=1)[:, 0]
+        _agree("decision", chosen, expected.min(axis=1), slack)
+        for name, wanted in counts.items():
+            _agree(name, found[name], wanted[:size])
+    return len(rows), largest
+
+
+def _check_encoder(
+    graph: Graph, run: Callable[[Arrays], Arrays], random: np.random.Generator
+) -> tuple[int, float]:
+    feed, rows = probe_table(graph, random)
+    found = run(feed)
+    wanted = {
+        "latent": infer(graph.model, "latent_means", rows),
+        "novelty": infer(graph.model, "member_errors", rows).mean(axis=1),
+    }
+    return len(rows), max(
+        _agree(name, found[name], own, 1e-4 * (1 + np.abs(own).max()))
+        for name, own in wanted.items()
+    )
+
+
+def _check_generator(
+    graph: Graph, run: Callable[[Arrays], Arrays], random: np.random.Generator
+) -> tuple[int, float]:
+    model, schema = graph.model, graph.model.schema
+    largest, labels = 0.0, range(len(model.classes))
+    for label in labels:
+        noise = random.standard_normal((50, *graph.inputs["noise"].shape[1:]), np.float32)
+        found, able = (
+            run({"noise": noise, "label": np.array(label, np.int64)}),
+            model.able_members(label),
+        )
+        _agree("valid", np.flatnonzero(found["valid"]), able)
+        numeric, codes = (
+            np.swapaxes(made, 0, 1)[:, able]
+            for made in model.generated(tf.constant(noise.swapaxes(0, 1)), label)
+        )
+        # Rounding can tip a rare draw to the next whole number or category.
+        wrong = []
+        if schema.numeric:
+            own, span = found["numeric"][:, able], np.ptp(schema.ranges(), axis=0)
+            wrong.append(~np.isclose(own, numeric, rtol=1e-5, atol=1e-4 * span, equal_nan=True))
+        for index, spelt in enumerate(graph.spellings()):
+            own = found["categorical" if graph.has_text else "codes"][:, able, index]
+            wrong.append(
+                (
+                    own
+                    != (
+                        np.array(spelt, object)[codes[..., index]]
+                        if graph.has_text
+                        else codes[..., index]
+                    )
+                )[..., None]
+            )
+        share = np.concatenate(wrong, axis=-1).sum() / max(1, numeric.size + codes.size)
+        largest = max(
+            largest, _agree("generated cells' share", np.array(share), np.zeros(()), 0.005)
+        )
+    return 50 * len(labels), largest

@@ -1,0 +1,158 @@
+"""What an exported file computes, once text has become codes. Both formats trace these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_csvae.errors import InputError, check_choice
+from keras_csvae.export.distil import Student
+from keras_csvae.models.classifier import TableClassifier
+from keras_csvae.tables.columns import BLANK, FIRST_CATEGORY, UNSEEN
+from keras_csvae.tables.rows import CODES, NUMERIC
+from keras_csvae.tables.text import as_text
+from keras_csvae.training import backend
+
+Tensors = dict[str, tf.Tensor]
+PARTS = ("classifier", "encoder", "generator")
+
+
+@dataclass(frozen=True)
+class Graph:
+    """One part of a model as a function of named tensors, with its weights as constants.
+
+    With `has_text`, each format turns the input or output `codes` into `categorical` itself.
+    """
+
+    model: Any
+    part: str
+    function: Callable[..., Tensors]
+    inputs: dict[str, tf.TensorSpec]
+    defaults: dict[str, np.ndarray]  # For the inputs that may be left out.
+    has_text: bool
+
+    @property
+    def is_compact(self) -> bool:
+        return isinstance(self.model, Student)
+
+    def describe(self) -> dict[str, Any]:
+        """The JSON that goes in and beside the file."""
+        model, schema = self.model, self.model.schema
+        described = {
+            "format_version": 1,
+            "part": self.part,
+            "classes": model.classes.tolist(),
+            "numeric": [column.name for column in schema.numeric],
+            "categorical": [column.name for column in schema.categorical],
+            "costs": model.decision_costs.values.tolist(),
+            "kinds": [column.kind for column in schema.numeric],
+            "ranges": [[column.low, column.high] for column in schema.numeric],
+            "categories": [list(map(as_text, column.categories)) for column in schema.categorical],
+        }
+        if self.part == "generator":
+            described["noise"] = self.inputs["noise"].shape[1:].as_list()
+        return described
+
+    def spellings(self) -> list[list[str]]:
+        """For each text column, the text of each code."""
+        return [
+            [""] * FIRST_CATEGORY + list(map(as_text, c.categories))
+            for c in self.model.schema.categorical
+        ]
+
+
+def graph_of(model: Any, part: str, text: bool) -> Graph:
+    """`model` is a Keras model, a fitted estimator or the result of `distil`."""
+    check_choice("part", part, PARTS)
+    model = getattr(model, "model_", model)
+    if isinstance(model, TableClassifier):
+        model.require_built("export")
+        model.require_sound()
+    elif not isinstance(model, Student):
+        raise InputError(
+            f"Export takes a fitted model or estimator of this package, not this {type(model).__name__}."
+        )
+    if part != "classifier" and not hasattr(model, "generator"):
+        raise InputError(f"Only a CSVAE has the part {part!r}.")
+    schema, classes = model.schema, len(model.classes)
+    inputs = {
+        "numeric": tf.TensorSpec((None, len(schema.numeric)), tf.float32, "numeric"),
+        "codes": tf.TensorSpec((None, len(schema.categorical)), tf.int32, "codes"),
+    }
+    inputs, defaults = {name: spec for name, spec in inputs.items() if spec.shape[1]}, {}
+    if part == "classifier":
+        inputs["costs"] = tf.TensorSpec((classes, classes), tf.float32, "costs")
+        inputs["row_costs"] = tf.TensorSpec((None, classes, classes), tf.float32, "row_costs")
+        defaults["costs"] = model.decision_costs.values.astype(np.float32)
+        defaults["row_costs"] = np.full((1, classes, classes), np.nan, np.float32)
+    elif part == "generator":
+        shape = (None, model.settings.members, model.generator.noise_width(schema))
+        inputs = {
+            "noise": tf.TensorSpec(shape, tf.float32, "noise"),
+            "label": tf.TensorSpec((), tf.int64, "label"),
+        }
+    compute = {"classifier": _classify, "encoder": _encode, "generator": _generate}[part]
+    weights = [(variable, variable.numpy()) for variable in model.weights]
+
+    def function(**given: tf.Tensor) -> Tensors:
+        with backend.standing_in((variable, tf.constant(value)) for variable, value in weights):
+            return compute(model, given)
+
+    return Graph(model, part, function, inputs, defaults, text and bool(schema.categorical))
+
+
+def _cells(given: Tensors) -> Tensors:
+    return {
+        key: given[name] for key, name in ((NUMERIC, "numeric"), (CODES, "codes")) if name in given
+    }
+
+
+def _classify(model: Any, given: Tensors) -> Tensors:
+    probabilities = model.probabilities(_cells(given))
+    # A NaN among a row's own costs means that the matrix applies there.
+    costs = tf.where(tf.math.is_nan(given["row_costs"]), given["costs"], given["row_costs"])
+    expected = tf.reduce_sum(probabilities[:, :, None] * costs, axis=1)
+    decision = tf.argmin(expected, axis=1, output_type=tf.int64)
+    outputs = {"probabilities": probabilities, "expected_costs": expected, "decision": decision}
+    # Counting odd cells would take as long as all the rest of a compact file.
+    return outputs if isinstance(model, Student) else outputs | _counts(model, given)
+
+
+def _counts(model: Any, given: Tensors) -> Tensors:
+    flags: dict[str, list[tf.Tensor]] = {"blank": [], "unseen": [], "out_of_range": []}
+    if "numeric" in given:
+        numeric, (low, high) = given["numeric"], model.schema.ranges()
+        flags["blank"].append(tf.math.is_nan(numeric))
+        flags["out_of_range"].append((numeric < low) | (numeric > high))
+    if "codes" in given:
+        flags["blank"].append(tf.equal(given["codes"], BLANK))
+        flags["unseen"].append(tf.equal(given["codes"], UNSEEN))
+
+    def count(found: list[tf.Tensor]) -> tf.Tensor:  # Runtimes sum floats faster than integers.
+        return tf.cast(
+            tf.reduce_sum(tf.cast(tf.concat(found, axis=1), tf.float32), axis=1), tf.int64
+        )
+
+    counts = {name: count(found) for name, found in flags.items() if found}
+    return {name: counts.get(name, counts["blank"] * 0) for name in flags}
+
+
+def _encode(model: Any, given: Tensors) -> Tensors:
+    cells = _cells(given)
+    return {
+        "latent": model.latent_means(cells),
+        "novelty": tf.reduce_mean(model.member_errors(cells), axis=1),
+    }
+
+
+def _generate(model: Any, given: Tensors) -> Tensors:
+    label = tf.cast(given["label"], tf.int32)
+    numeric, codes = model.generated(tf.transpose(given["noise"], (1, 0, 2)), label)
+    able = tf.gather(model.generator.rows.value, label, axis=1) > 0
+    outputs = {"numeric": numeric, "codes": codes}
+    sizes = {"numeric": len(model.schema.numeric), "codes": len(model.schema.categorical)}
+    return {
+        name: tf.transpose(made, (1, 0, 2)) for name, made in outputs.items() if sizes[name]
+    } | {"valid": able}

@@ -1,0 +1,94 @@
+"""ONNX export through tf2onnx."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import tensorflow as tf
+import tf2onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from keras_csvae.errors import ExportError
+from keras_csvae.export.checks import Arrays, Exported, check, description, sidecar
+from keras_csvae.export.graphs import Graph, graph_of
+from keras_csvae.export.onnx_text import codes_to_text, text_to_codes
+from keras_csvae.files import PathLike, replacing
+
+_OPSET, _TEXT_OPSET, _ML_OPSET = 18, 20, 2  # RegexFullMatch came with opset 20.
+
+
+def to_onnx(model: Any, path: PathLike, *, part: str = "classifier", text: bool = True) -> Exported:
+    """Write an ONNX file that goes from raw rows to decisions, and its JSON as `<path>.json`.
+
+    The file is first run in onnxruntime on probe rows with blanks, extremes and unseen
+    categories. If it differs from Python, `ExportError` is raised and older files stay whole.
+
+    Args:
+        model: a fitted Keras model or estimator, or the result of `distil`.
+        part: "classifier", or a CSVAE's "encoder" or "generator".
+        text: if false, the file takes int32 `codes` in place of the strings `categorical`, for
+            runtimes without strings: 0 for blank, 1 for unseen, then the JSON's categories.
+    """
+    graph = graph_of(model, part, text)
+    with replacing(sidecar(path)) as card, replacing(path) as draft:
+        draft.write_bytes(convert(graph).SerializeToString())
+        card.write_text(description(graph), encoding="utf-8")
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        try:
+            session = onnxruntime.InferenceSession(
+                draft, options, providers=["CPUExecutionProvider"]
+            )
+            names = [output.name for output in session.get_outputs()]
+
+            def run(feed: Arrays) -> Arrays:
+                return dict(zip(names, session.run(None, feed), strict=True))
+
+            return check(graph, run, path)
+        except Exception as error:  # onnxruntime's errors share no base class of their own.
+            if "onnxruntime" not in type(error).__module__:
+                raise
+            raise ExportError(
+                f"The exported file does not run in onnxruntime, so it was not kept: {error}"
+            ) from error
+
+
+def convert(graph: Graph) -> onnx.ModelProto:
+    function = tf.function(
+        lambda *given: graph.function(**dict(zip(graph.inputs, given, strict=True))),
+        autograph=False,
+    )
+    proto, _ = tf2onnx.convert.from_function(function, list(graph.inputs.values()), opset=_OPSET)
+    body, schema = proto.graph, graph.model.schema
+    for value in (*body.input, *body.output):
+        dimensions = value.type.tensor_type.shape.dim
+        if dimensions and not dimensions[0].HasField("dim_value"):
+            dimensions[0].dim_param = "cost_rows" if value.name == "row_costs" else "rows"
+    # An input that has an initializer may be left out.
+    body.initializer.extend(
+        numpy_helper.from_array(np.array(v), name) for name, v in graph.defaults.items()
+    )
+    del proto.opset_import[:]
+    proto.opset_import.append(helper.make_opsetid("", _TEXT_OPSET if graph.has_text else _OPSET))
+    if graph.has_text:
+        proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", _ML_OPSET))
+        core = list(body.node)
+        generates = graph.part == "generator"
+        nodes = (
+            core + codes_to_text(graph.spellings())
+            if generates
+            else text_to_codes(schema.categorical) + core
+        )
+        del body.node[:]
+        body.node.extend(nodes)
+        codes = next(
+            value for value in (body.output if generates else body.input) if value.name == "codes"
+        )
+        codes.name, codes.type.tensor_type.elem_type = "categorical", TensorProto.STRING
+    first = ["probabilities", "expected_costs", "decision"]
+    body.output.sort(key=lambda value: [*first, value.name].index(value.name))
+    proto.ir_version, proto.producer_name = 9, "keras-csvae"
+    helper.set_model_props(proto, {"keras_csvae": description(graph)})
+    onnx.checker.check_model(proto)
+    return proto

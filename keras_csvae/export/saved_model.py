@@ -1,0 +1,104 @@
+"""SavedModel export, with the same inputs and outputs as ONNX."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_csvae.errors import InputError
+from keras_csvae.export.checks import Arrays, Exported, check, description, sidecar
+from keras_csvae.export.graphs import Graph, Tensors, graph_of
+from keras_csvae.export.text_patterns import bit_patterns
+from keras_csvae.files import PathLike, replacing
+from keras_csvae.tables.columns import UNSEEN, Column
+
+
+def to_saved_model(
+    model: Any, path: PathLike, *, part: str = "classifier", text: bool = True
+) -> Exported:
+    """Write a SavedModel, and its JSON as `<path>.json`. The arguments and check are `to_onnx`'s.
+
+    A signature has no optional inputs, so beside `serving_default` a classifier has `with_costs`
+    and `with_row_costs`.
+    """
+    graph, target = graph_of(model, part, text), Path(path)
+    if target.is_dir() and any(target.iterdir()) and not (target / "saved_model.pb").exists():
+        raise InputError(
+            f"{path} holds other files, and an export replaces the whole folder. Name a new one."
+        )
+    with replacing(sidecar(path)) as card, replacing(path, folder=True) as draft:
+        module = _module(graph)
+        tf.saved_model.save(module, str(draft), signatures=dict(module.entries))
+        card.write_text(description(graph), encoding="utf-8")
+        loaded = tf.saved_model.load(str(draft))
+
+        def run(feed: Arrays) -> Arrays:
+            signature = next(
+                (f"with_{name}" for name in graph.defaults if name in feed), "serving_default"
+            )
+            tensors = {
+                name: tf.constant(a, tf.string if a.dtype == object else None)
+                for name, a in feed.items()
+            }
+            found = {
+                name: np.array(t) for name, t in loaded.signatures[signature](**tensors).items()
+            }
+            return {
+                name: np.char.decode(a.astype(bytes)) if a.dtype == object else a
+                for name, a in found.items()
+            }
+
+        return check(graph, run, path)
+
+
+def _module(graph: Graph) -> tf.Module:
+    required = {name: spec for name, spec in graph.inputs.items() if name not in graph.defaults}
+    if graph.has_text and "codes" in required:
+        required["categorical"] = tf.TensorSpec(
+            required.pop("codes").shape, tf.string, "categorical"
+        )
+
+    @tf.function(autograph=False)
+    def serve(given: Tensors) -> Tensors:
+        given = dict(given)
+        if "categorical" in given:
+            cells = tf.unstack(given.pop("categorical"), axis=1)
+            given["codes"] = tf.stack(
+                list(map(_codes, graph.model.schema.categorical, cells)), axis=1
+            )
+        outputs = graph.function(**given)
+        if graph.has_text and "codes" in outputs:
+            codes = tf.unstack(outputs.pop("codes"), axis=-1)
+            outputs["categorical"] = tf.stack(
+                list(map(tf.gather, graph.spellings(), codes)), axis=-1
+            )
+        return outputs
+
+    # One trace for every signature, so that the weights are stored once.
+    shared = serve.get_concrete_function(
+        required | {name: graph.inputs[name] for name in graph.defaults}
+    )
+
+    def entry(specs: dict[str, tf.TensorSpec]) -> Any:
+        def call(*given: tf.Tensor) -> Any:
+            defaults = {name: tf.constant(value) for name, value in graph.defaults.items()}
+            return shared(defaults | dict(zip(specs, given, strict=True)))
+
+        return tf.function(call, list(specs.values()), autograph=False)
+
+    module = tf.Module()
+    optional = {
+        f"with_{name}": entry(required | {name: graph.inputs[name]}) for name in graph.defaults
+    }
+    module.entries = {"serving_default": entry(required)} | optional
+    return module
+
+
+def _codes(column: Column, cells: tf.Tensor) -> tf.Tensor:
+    texts, places = tf.unique(cells)
+    amounts = [
+        tf.where(tf.strings.regex_full_match(texts, p), amount, 0)
+        for p, amount in bit_patterns(column)
+    ]
+    return tf.gather(UNSEEN + tf.add_n(amounts), places)

@@ -1,0 +1,1 @@
+"""The Keras models, and the layers, losses and metrics they are made of."""

@@ -1,0 +1,175 @@
+"""HyperModels for any Keras Tuner."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import keras_tuner
+import numpy as np
+from keras_tuner.engine.tuner_utils import SaveBestEpoch, TunerCallback
+
+from keras_csvae.costs import resolve_costs
+from keras_csvae.errors import DivergedError, InputError, check_choice, listing
+from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier
+from keras_csvae.evaluation.scores import Outcomes
+from keras_csvae.evaluation.splits import Experiment
+from keras_csvae.evaluation.validate import outcomes_of
+from keras_csvae.models import fitting
+from keras_csvae.tuning.space import Space
+
+# None of these is rescaled by alpha or psi, as the training loss is.
+OBJECTIVES = {
+    "cost": "min",
+    "log_loss": "min",
+    "macro_f1": "max",
+    "g_mean": "max",
+    "average_precision": "max",
+}
+
+
+class TableHyperModel(keras_tuner.HyperModel):
+    """Builds a model for each trial, and scores it on rows that it did not train on.
+
+    Args:
+        costs: the fixed costs that "cost" is measured by.
+        space: setting names, or `{name: (low, high) or [choices]}`. By default alpha and psi.
+        objective: "cost", "macro_f1", "g_mean", "average_precision" or "log_loss".
+        learn_costs: "values" or "levels", to search the costs that decisions are made by.
+        **settings: fixed settings of the estimator.
+
+    Attributes:
+        objective: pass this to the tuner; Keras Tuner cannot guess that less cost is better.
+    """
+
+    ESTIMATOR: ClassVar[Any]
+    USUAL: ClassVar[tuple[str, ...]] = ("alpha", "psi")
+
+    def __init__(
+        self,
+        costs: Any = "balanced",
+        *,
+        space: Sequence[str] | Mapping[str, Any] | None = None,
+        objective: str | None = None,
+        learn_costs: str | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        self.score = objective or ("macro_f1" if learn_costs else "cost")
+        check_choice("objective", self.score, OBJECTIVES)
+        self.objective = keras_tuner.Objective(f"val_{self.score}", OBJECTIVES[self.score])
+        settings["random_state"] = settings.pop("seed", settings.get("random_state"))
+        if not isinstance(settings["random_state"], int):
+            settings["random_state"] = 0  # Trials are compared on the same starts and batches.
+        self.space = Space(
+            self.ESTIMATOR(costs, **settings), self.USUAL if space is None else space, learn_costs
+        )
+        self.space.estimator.new_model()  # Refuses a bad setting now, and not in every trial.
+
+    def build(self, hp: keras_tuner.HyperParameters) -> Any:
+        model = self.space.estimator_for(hp).new_model()
+        model.compile()
+        return model
+
+    def outcomes(
+        self,
+        estimator: Any,
+        experiment: Experiment,
+        rows: np.ndarray,
+        probabilities: np.ndarray,
+        totals: np.ndarray,
+    ) -> Outcomes:
+        """Decide as the trial's estimator would, and price the decisions by the fixed costs."""
+        rule = estimator.costs if estimator.calibrate else "equal"
+        fixed, rule = (
+            resolve_costs(c, experiment.classes, totals).values[None]
+            for c in (self.space.estimator.costs, rule)
+        )
+        return outcomes_of(experiment, rows, probabilities, fixed, rule)
+
+    def metrics(self, outcomes: Outcomes, objective: keras_tuner.Objective) -> dict[str, float]:
+        """Every score. A tuner that was given no objective minimises this model's own."""
+        found = {f"val_{name}": float(getattr(outcomes, name)()) for name in OBJECTIVES}
+        if objective.name == "default_objective":
+            found[objective.name] = found[self.objective.name] * (
+                1 if self.objective.direction == "min" else -1
+            )
+        return found
+
+    def check_objective(self, objective: keras_tuner.Objective) -> None:
+        directions = {f"val_{name}": way for name, way in OBJECTIVES.items()} | {
+            "default_objective": "min"
+        }
+        if directions.get(objective.name) != objective.direction:
+            raise InputError(
+                f"The tuner's objective cannot be {objective.name!r} ({objective.direction}). Pass "
+                f"objective=hypermodel.objective, choosing from {listing(OBJECTIVES)}. The training "
+                "loss will not do, since alpha and psi rescale it."
+            )
+
+    def fit(
+        self,
+        hp: keras_tuner.HyperParameters,
+        model: Any,
+        x: Any,
+        y: Any = None,
+        *,
+        callbacks: Any = (),
+        **arguments: Any,
+    ) -> dict[str, float]:
+        """Train one trial of a stock tuner; score it on `validation_data`, or on a fifth of the rows."""
+        savers = [callback for callback in callbacks if isinstance(callback, SaveBestEpoch)]
+        objective = savers[0].objective if savers else self.objective
+        # The tuner's own hooks would force the slow loop, and save weights before they are final.
+        callbacks = [c for c in callbacks if not isinstance(c, SaveBestEpoch | TunerCallback)]
+        estimator, share = self.space.estimator_for(hp), arguments.pop("validation_split", 0.2)
+        try:
+            self.check_objective(objective)
+            validation = arguments.pop("validation_data", None)
+            if validation is None:
+                weights, groups = (
+                    arguments.pop("sample_weight", None),
+                    arguments.pop("groups", None),
+                )
+                kept, held = fitting.split_off(model, x, y, weights, groups, share)
+                x, y, validation = kept.frame, kept.labels, (held.frame, held.labels, held.weights)
+                arguments |= {"sample_weight": kept.weights, "groups": kept.groups}
+            arguments = {"verbose": 0, "class_weight": estimator.class_weight} | arguments
+            watched = validation if callbacks else None
+            model.fit(
+                x,
+                y,
+                callbacks=callbacks,
+                validation_data=watched,
+                resampler=estimator.resampler(model),
+                **arguments,
+            )
+            rows = model.labelled_rows(validation)
+        except InputError as error:  # The user's mistake would fail every trial alike.
+            raise keras_tuner.errors.FatalValueError(str(error)) from error
+        except DivergedError as error:
+            raise keras_tuner.errors.FailedTrialError(str(error)) from error
+        held_out = Experiment(
+            rows.numeric, model.classes[rows.labels], rows.weights, classes=model.classes
+        )
+        totals = np.array(model.memory.class_totals)
+        outcomes = self.outcomes(
+            estimator, held_out, np.arange(len(rows)), model.predict_rows(rows), totals
+        )
+        metrics = self.metrics(outcomes, objective)
+        for saver in savers:
+            saver.set_model(model)
+            saver.on_epoch_end(0, metrics)
+        return metrics
+
+
+class CSVAEHyperModel(TableHyperModel):
+    """`CSVAE` for RandomSearch, BayesianOptimization, Hyperband, GridSearch or `WaveTuner`."""
+
+    ESTIMATOR = CSVAEClassifier
+
+
+class SDAEHyperModel(TableHyperModel):
+    """SMOTE and `SDAE` for any tuner. With no VAE terms to weigh psi against, it searches alpha,
+    the corruption and SMOTE's rate by default."""
+
+    ESTIMATOR = SMOTESDAEClassifier
+    USUAL = ("alpha", "corruption", "smote_rate")

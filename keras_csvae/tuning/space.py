@@ -1,0 +1,118 @@
+"""Which settings are searched, over what values, and the estimator that a trial stands for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras_tuner
+import numpy as np
+from sklearn.base import clone
+
+from keras_csvae.costs import CostMatrix
+from keras_csvae.errors import InputError, check_choice
+
+# A tuple is a range, sampled evenly in its logarithm unless it starts at 0. A list is a choice.
+RANGES: dict[str, Any] = {
+    "alpha": (1.0, 4.0),
+    "psi": (0.1, 10.0),
+    "low": (0.5, 4.0),
+    "learning_rate": (0.001, 0.02),
+    "weight_decay": (0.01, 3.0),
+    "noise": (0.01, 0.6),
+    "dropout": (0.02, 0.4),
+    "input_dropout": (0.01, 0.3),
+    "kl_weight": (0.0003, 0.03),
+    "corruption": (0.05, 0.8),
+    "smote_rate": [0.0, 0.5, 1.0, 2.0, 4.0],
+    "k_neighbors": [3, 5, 9],
+    "encoder": [(64, 32), (128, 64), (256, 128)],
+    "latent": [4, 16, 32],
+}
+DEFAULTS = "defaults"  # Marks the trial that keeps the estimator exactly as it was given.
+_LEVELS, _STEPS = ["low", "medium", "high"], ("medium_over_low", "high_over_medium")
+
+
+class Space:
+    """A search space over an estimator's settings, and optionally over its costs.
+
+    Args:
+        settings: names with the ranges above, or `{name: (low, high) or [choices]}`.
+        learn_costs: "values" keeps the levels of the estimator's costs and searches the steps from
+            low to medium to high. "levels" also searches which class gets which level.
+    """
+
+    def __init__(
+        self, estimator: Any, settings: Sequence[str] | Mapping[str, Any], learn_costs: str | None
+    ) -> None:
+        check_choice("learn_costs", learn_costs, (None, "values", "levels"))
+        self.estimator, self.learn_costs = estimator, learn_costs
+        for name in settings:
+            check_choice(
+                "Each setting to search",
+                name,
+                [p for p in estimator.get_params(deep=False) if p != "costs"],
+            )
+            if not isinstance(settings, Mapping) and name not in RANGES:
+                raise InputError(f"{name!r} has no usual range; give one, as {{{name!r}: [...]}}.")
+        self.ranges = (
+            dict(settings)
+            if isinstance(settings, Mapping)
+            else {name: RANGES[name] for name in settings}
+        )
+        for name, values in self.ranges.items():
+            is_range = isinstance(values, tuple) and len(values) == 2 and 0 <= values[0] < values[1]
+            if not (is_range or (isinstance(values, list) and values)):
+                raise InputError(f"Search {name!r} over (low, high) or [choices], not {values!r}.")
+        self.classes = np.array([] if estimator.classes is None else sorted(estimator.classes))
+        if isinstance(estimator.costs, CostMatrix) and estimator.costs.named:
+            self.classes = estimator.costs.classes
+        if learn_costs == "values" and not isinstance(estimator.costs, CostMatrix):
+            raise InputError(
+                "learn_costs='values' needs a ranking: costs=CostMatrix.from_levels(...)."
+            )
+        if learn_costs == "levels" and not len(self.classes):
+            raise InputError("learn_costs='levels' needs the class names: pass classes=[...].")
+
+    def declare(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
+        """Register the space in `hp`, and return the values that `hp` holds."""
+        ranges = self.ranges | (dict.fromkeys(_STEPS, (1.0, 10.0)) if self.learn_costs else {})
+        if self.learn_costs == "levels":
+            ranges |= {f"level_{name}": _LEVELS for name in self.classes}
+        found = {}
+        for name, values in ranges.items():
+            own = getattr(self.estimator, name, None)
+            if isinstance(values, tuple):
+                low, high = values
+                default = own if isinstance(own, int | float) and low <= own <= high else None
+                whole = type(low) is type(high) is int and name not in self.estimator.CONTINUOUS
+                kind = hp.Int if whole else hp.Float
+                found[name] = kind(
+                    name, low, high, sampling="log" if low > 0 else "linear", default=default
+                )
+            else:
+                # Keras Tuner takes only scalars of one type, so other choices go by their spelling.
+                kinds = set(map(type, values))
+                keys = list(
+                    map(int if kinds == {int} else float if kinds <= {int, float} else str, values)
+                )
+                default = keys[values.index(own)] if own in values else None
+                key = hp.Choice(name, keys, default=default)
+                found[name] = values[keys.index(key)] if key in keys else own
+        return found
+
+    def estimator_for(self, hp: keras_tuner.HyperParameters) -> Any:
+        values, estimator = self.declare(hp), clone(self.estimator)
+        if hp.values.get(DEFAULTS):
+            return estimator
+        estimator.set_params(**{name: values[name] for name in self.ranges})
+        if self.learn_costs:
+            prices = np.cumprod([1.0, *(values[step] for step in _STEPS)])
+            if self.learn_costs == "values":
+                levels, classes = self.estimator.costs.levels, self.classes.tolist() or None
+            else:
+                levels = np.array(
+                    [[_LEVELS.index(values[f"level_{name}"])] for name in self.classes]
+                )
+                classes = self.classes.tolist()
+            grid = np.exp(np.interp(levels, range(3), np.log(prices))) * (1 - np.eye(len(levels)))
+            estimator.set_params(costs=CostMatrix(grid, classes=classes))
+        return estimator
