@@ -250,6 +250,9 @@ def _run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with _native_notices_hidden():
         from keras_csvae import DataWarning, DivergedError, ExportError, InputError, cli
+        from keras_csvae.training.backend import accelerator_bytes
+
+        accelerator_bytes()  # Looking for a GPU makes notices of its own.
 
     said: set[str] = set()
 

@@ -9,7 +9,6 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
-# These shift their probabilities towards the rare classes, so they decide by argmax.
 REBALANCED = ["SMOTE + LightGBM", "balanced forest"]
 
 
@@ -44,3 +43,9 @@ def smote_lightgbm() -> Any:
 def balanced_forest() -> Any:
     forest = BalancedRandomForestClassifier(n_jobs=-1, random_state=0)
     return make_pipeline(one_hot(filled()), forest)
+
+
+def tabm() -> Any:
+    from benchmarks.tabm_peer import TabMClassifier
+
+    return make_pipeline(one_hot(filled()), TabMClassifier())

@@ -1,6 +1,7 @@
 """The benchmark tables, and the folds and scores that every benchmark shares."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ SUITE = [
     *["mammography", "oil_spill", "thyroid", "page_blocks", "churn", "bank", "credit"],
 ]
 # Never used to choose a default. `python -m benchmarks.held_out` writes them.
-HELD_OUT = ["caravan", "car_insurance", "attrition", "hmda", "telecom", "hpc_jobs"]
+HELD_OUT = ["caravan", "card_default", "attrition", "mortgages", "telecom", "hpc_jobs"]
 ALLOY_LEVELS = {
     "BMG": {"CRA": "high", "RMG": "high"},
     "CRA": {"BMG": "medium", "RMG": "medium"},
@@ -34,19 +35,55 @@ def folds(y: np.ndarray, seed: int = 0) -> list[tuple[np.ndarray, np.ndarray]]:
     return list(splitter.split(y, y))
 
 
-def scores(y: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """Score pooled out-of-fold probabilities, whose columns follow the sorted classes."""
+def scores(
+    y: np.ndarray, probabilities: np.ndarray, *, rebalanced: bool = False
+) -> dict[str, float]:
+    """Score pooled out-of-fold probabilities, whose columns follow the sorted classes.
+
+    A `rebalanced` model has already moved its probabilities to equal class shares.
+    """
     _, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
     probabilities = probabilities / probabilities.sum(axis=1, keepdims=True, dtype=float)
-    recall = balanced_accuracy_score(labels, (probabilities / counts).argmax(axis=1))
+    evidence = probabilities * counts if rebalanced else probabilities
+    recall = balanced_accuracy_score(labels, (evidence / counts).argmax(axis=1))
     rare = [k for k in range(len(counts)) if k != counts.argmax()]
     # Steep costs: missing a class costs five times what its rarity alone would charge.
     miss = np.where(np.arange(len(counts)) == counts.argmax(), 1, 5) / counts
     steep = miss[:, None] * (1 - np.eye(len(counts)))
-    steep_cost = steep[labels, (probabilities @ steep).argmin(axis=1)].sum()
+    steep_cost = steep[labels, (evidence @ steep).argmin(axis=1)].sum()
     return {
         "cost": (1 - recall) / (1 - 1 / len(counts)),
         "steep cost": steep_cost / (counts @ steep).min(),
         "log loss": log_loss(labels, probabilities),
         "AUC": np.mean([roc_auc_score(labels == k, probabilities[:, k]) for k in rare]),
     }
+
+
+def out_of_fold(estimator: Any, x: Any, y: np.ndarray, splits: list[Any]) -> np.ndarray:
+    """Probabilities [repeats, rows, classes], each from a model that never saw the row."""
+    from keras_csvae.evaluation import folds as engine
+    from keras_csvae.evaluation.splits import Experiment
+
+    experiment = Experiment(x, y)
+    checked = experiment.splits(splits)
+    found = np.zeros((checked[-1].repeat + 1, len(y), len(experiment.classes)))
+    for split, own in zip(
+        checked, engine.out_of_fold(estimator, experiment, checked)[0], strict=True
+    ):
+        found[split.repeat, split.test] = own
+    return found
+
+
+def trials_out_of_fold(
+    estimators: list[Any], x: Any, y: np.ndarray, splits: list[Any]
+) -> np.ndarray:
+    """The same for many settings trained as waves: [settings, rows, classes]."""
+    from keras_csvae.evaluation.splits import Experiment
+    from keras_csvae.tuning.trials import TrialRunner
+
+    experiment = Experiment(x, y)
+    runner = TrialRunner(experiment, experiment.splits(splits), prune=False)
+    found = np.zeros((len(estimators), len(y), len(experiment.classes)))
+    for index, probabilities, _ in runner.run(estimators):
+        found[index, np.concatenate([test for _, test in splits])] = probabilities
+    return found

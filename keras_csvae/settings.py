@@ -27,12 +27,13 @@ class Settings:
         activation: "relu", "silu", "sigmoid" or "tanh".
         scaling: "rank" (robust normal scores), "symmetric" ([-1, 1]) or "unit" ([0, 1]).
         waves: learned periodic features for each number; 0 for none.
-        noise: the spread of the jitter on the scaled numbers. None means 100 / rows, up to 0.4.
+        noise: the spread of the jitter on the scaled numbers. None follows the rows: 0.45 at
+            250 or fewer, and 0 from 3,250.
         input_dropout: the share of features dropped from each training row.
         dropout: the share of hidden units dropped.
         solver: "adamw" (cosine schedule), "adam" (constant rate) or "lbfgs" (full batch).
         learning_rate: the peak rate of Adam.
-        weight_decay: on kernels only. None follows the number of rows.
+        weight_decay: on kernels only. None means 0.05 for AdamW and 1 / rows for L-BFGS.
         epochs: what `fit` uses unless told. None follows the table, and stops early on overfitting.
         batch_size: what `fit` uses unless told. None is 64, 128 or 256, by the number of rows.
         columns: kinds that overrule the guesses, such as {"zip": "category", "note": "ignore"}.
@@ -49,7 +50,7 @@ class Settings:
     scaling: str = "rank"
     waves: int = 4
     noise: float | None = None
-    input_dropout: float = 0.03
+    input_dropout: float = 0.05
     dropout: float = 0.1
     solver: str = "adamw"
     learning_rate: float = 0.006
@@ -104,7 +105,7 @@ class CSVAESettings(Settings):
     Attributes:
         latent: the size of the latent space.
         decoder: the sizes of the decoder's hidden layers.
-        reconstruction_weight: multiplies half the summed squared error. None means 4 / features.
+        reconstruction_weight: multiplies half the summed squared error. None means 3 / features.
         kl_weight: multiplies the KL divergence from the standard normal.
         log_variance: where the latent log variance starts.
     """
@@ -112,7 +113,7 @@ class CSVAESettings(Settings):
     latent: int = 16
     decoder: Sequence[int] = (64,)
     reconstruction_weight: float | None = None
-    kl_weight: float = 0.003
+    kl_weight: float = 0.001
     log_variance: float = -4.0
 
     CONTINUOUS = (*Settings.CONTINUOUS, "reconstruction_weight", "kl_weight")
@@ -159,19 +160,39 @@ def _check_layers(name: str, sizes: Any) -> None:
 
 
 _PLAIN: dict[str, Any] = {
-    "members": 1, "calibrate": False, "waves": 0,
-    "noise": 0.0, "input_dropout": 0.0, "dropout": 0.0,
+    "members": 1,
+    "calibrate": False,
+    "waves": 0,
+    "noise": 0.0,
+    "input_dropout": 0.0,
+    "dropout": 0.0,
 }
 # Latent size, psi, optimizer, batch size and epochs are not in the paper; they are the authors'.
 CSVAE_PAPER: dict[str, Any] = _PLAIN | {
-    "encoder": (64, 32), "latent": 2, "decoder": (32, 64), "scaling": "symmetric",
-    "alpha": None, "psi": 100.0, "reconstruction_weight": 1.0, "kl_weight": 1.0,
-    "log_variance": 0.0, "solver": "adam", "learning_rate": 0.001, "weight_decay": 0.0,
-    "epochs": 100, "batch_size": 50,
+    "encoder": (64, 32),
+    "latent": 2,
+    "decoder": (32, 64),
+    "scaling": "symmetric",
+    "alpha": None,
+    "psi": 100.0,
+    "reconstruction_weight": 1.0,
+    "kl_weight": 1.0,
+    "log_variance": 0.0,
+    "solver": "adam",
+    "learning_rate": 0.001,
+    "weight_decay": 0.0,
+    "epochs": 100,
+    "batch_size": 50,
 }
 # The paper gives no layer sizes, noise level or training lengths; these are ours.
 SDAE_PAPER: dict[str, Any] = _PLAIN | {
-    "encoder": (32, 16), "activation": "sigmoid", "scaling": "unit", "corruption": 0.1,
-    "pretrain_epochs": 50, "learning_rate": 0.03, "solver": "lbfgs", "epochs": 20,
+    "encoder": (32, 16),
+    "activation": "sigmoid",
+    "scaling": "unit",
+    "corruption": 0.1,
+    "pretrain_epochs": 50,
+    "learning_rate": 0.03,
+    "solver": "lbfgs",
+    "epochs": 20,
     "weight_decay": 1e-4,
 }

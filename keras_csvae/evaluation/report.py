@@ -135,7 +135,9 @@ class Report:
         columns = {
             "rows": self.confusion.sum(axis=1).to_numpy(),
             "answers": self.confusion.sum(axis=0).to_numpy(),
-            "precision": precision, "recall": recall, "f1": f1,
+            "precision": precision,
+            "recall": recall,
+            "f1": f1,
             "auc": [own.ranking(metrics.roc_auc_score, label) for label in every],
             "average_precision": [
                 own.ranking(metrics.average_precision_score, label) for label in every

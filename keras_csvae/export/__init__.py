@@ -12,7 +12,7 @@ if keras.backend.backend() != "tensorflow":
     )
 
 from keras_csvae.export.checks import Exported
-from keras_csvae.export.distil import Distilled, distil
+from keras_csvae.export.compact import Distilled, distil
 from keras_csvae.export.onnx_file import to_onnx
 from keras_csvae.export.saved_model import to_saved_model
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_csvae.errors import InputError, check_choice
-from keras_csvae.export.distil import Student
+from keras_csvae.export.compact import Student
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.tables.columns import BLANK, FIRST_CATEGORY, UNSEEN
 from keras_csvae.tables.rows import CODES, NUMERIC

@@ -67,7 +67,12 @@ class TableClassifier(SavedNetwork):
         )
         if not isinstance(self.optimizer, CosineAdamW):
             self._solver = "adam"  # The user's optimizer takes batches, whatever `solver` says.
-        if self.built:
+        if self.classes is not None:
+            self._finish_compiling()
+
+    def build_head(self, costs: CostMatrix) -> None:
+        super().build_head(costs)
+        if self.compiled:
             self._finish_compiling()
 
     def _finish_compiling(self) -> None:
@@ -224,33 +229,19 @@ class TableClassifier(SavedNetwork):
         size += -size % len(backend.devices())
         if steps and not is_stream(x):
             rows = rows[: steps * size]
-        if not isinstance(callbacks, keras.callbacks.CallbackList):
-            settings = {"verbose": verbose, "epochs": 1, "steps": -(-len(rows) // size)}
-            callbacks = keras.callbacks.CallbackList(
-                callbacks, add_progbar=verbose != 0, model=self, **settings
-            )
         # Weightless copies fill the last batch, so that there is one shape and devices divide it.
-        length = len(rows) + -len(rows) % size
-        weights = (
-            np.resize(rows.weights, length)
-            * (np.arange(length) < len(rows))
-            * np.float32(length / rows.weights.sum())
+        slots = np.arange(len(rows) + -len(rows) % size)
+        padded = rows[slots % len(rows)]
+        weights = padded.weights * (slots < len(rows)) * np.float32(len(slots) / rows.weights.sum())
+        return super().evaluate(
+            padded.inputs() | {WEIGHT: weights},
+            padded.labels,
+            batch_size=size,
+            verbose=verbose,
+            sample_weight=weights,
+            callbacks=callbacks,
+            return_dict=return_dict,
         )
-        self.reset_metrics()
-        callbacks.on_test_begin()
-        for step, start in enumerate(range(0, length, size)):
-            callbacks.on_test_batch_begin(step)
-            batch, weight = (
-                rows[np.arange(start, start + size) % len(rows)],
-                weights[start : start + size],
-            )
-            logs = super().test_on_batch(
-                batch.inputs() | {WEIGHT: weight}, batch.labels, weight, return_dict=True
-            )
-            callbacks.on_test_batch_end(step, logs)
-        logs = {name: np.asarray(value).tolist() for name, value in logs.items()}
-        callbacks.on_test_end(logs)
-        return logs if return_dict else self._flatten_metrics_in_order(logs)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False

@@ -82,7 +82,7 @@ class CSVAE(TableClassifier):
 
     def own_knobs(self, settings: Any) -> dict[str, float]:
         weight = settings.reconstruction_weight
-        weight = 4 / self.scaler.width if weight is None else weight
+        weight = 3 / self.scaler.width if weight is None else weight
         return {"reconstruction_weight": weight, "kl_weight": settings.kl_weight}
 
     def _decode(self, latent: Tensor, first: int | None = None) -> Tensor:
@@ -102,6 +102,7 @@ class CSVAE(TableClassifier):
 
     def forward(self, features: Tensor, noise: Noise | None) -> tuple[Tensor, list[Tensor]]:
         mean, log_variance = ops.split(self.posterior(self.encode(features, noise)), 2, axis=-1)
+        log_variance = ops.minimum(log_variance, 10.0)  # Or one odd row could overflow the exp.
         spread = ops.exp(0.5 * log_variance)
         latent = mean + spread * noise.normal(mean, "latent") if noise else mean
         logits, decoded = ops.split(self._decode(latent), [len(self.classes)], axis=-1)

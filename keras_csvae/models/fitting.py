@@ -83,7 +83,7 @@ def adapt_body(model: Any, source: Source) -> None:
 
 def adapt(model: Any, source: Source) -> Blocks:
     """Encode the rows. The first time, also learn the columns, classes and costs, and build."""
-    if model.built:
+    if model.classes is not None:
         return Blocks(source, model.schema, model.classes, data_seed(model))
     named = model.settings.classes
     classes = find_classes(source.labels if named is None else named)
@@ -172,7 +172,7 @@ def _weight_decay(settings: Any, solver: str, blocks: Blocks) -> float:
     if settings.weight_decay is not None:
         return float(settings.weight_decay)
     rows = int(blocks.counts.sum())
-    return {"adamw": min(3.0, max(0.02, 500 / rows)), "adam": 0.0, "lbfgs": 1 / rows}[solver]
+    return {"adamw": 0.05, "adam": 0.0, "lbfgs": 1 / rows}[solver]
 
 
 def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -199,7 +199,7 @@ def adopt(job: Job) -> None:
     """Give the job's model the weights and calibration that the job has reached."""
     for variable, value in zip(job.model.member_weights(), job.values, strict=True):
         variable.assign(value)
-    if job.model.built:
+    if job.model.classes is not None:
         job.model.calibration.set(job.calibration)
 
 

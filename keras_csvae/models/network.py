@@ -118,7 +118,9 @@ class MemberNetwork(keras.Model):
             "dropout": settings.dropout,
             "input_dropout": settings.input_dropout,
         }
-        values["noise"] = min(0.4, 100 / rows) if settings.noise is None else settings.noise
+        values["noise"] = (
+            np.clip(130 / rows - 0.04, 0, 0.45) if settings.noise is None else settings.noise
+        )
         values |= self.own_knobs(settings)
         return {
             key: np.broadcast_to(v, settings.members)[:, None, None] for key, v in values.items()
@@ -275,7 +277,7 @@ class MemberNetwork(keras.Model):
         return (None, len(self.classes))
 
     def require_built(self, action: str) -> None:
-        if not self.built:
+        if self.classes is None:
             raise InputError(
                 f"The model has seen no labelled data yet. Call fit(x, y) before you {action}."
             )

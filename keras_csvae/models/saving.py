@@ -57,7 +57,9 @@ class SavedNetwork(MemberNetwork):
         }
         # One string, so that Keras never mistakes a user's column or category for an object.
         return {
-            "state": json.dumps(state | {"costs": self.costs.get_config() if self.built else None})
+            "state": json.dumps(
+                state | {"costs": None if self.classes is None else self.costs.get_config()}
+            )
         }
 
     def build_from_config(self, config: Mapping[str, Any]) -> None:

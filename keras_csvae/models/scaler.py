@@ -15,7 +15,7 @@ from keras_csvae.training.backend import Tensor
 
 RANGES = {"symmetric": (-1.0, 1.0), "unit": (0.0, 1.0)}
 _QUANTILES = np.array([0, *ndtr(np.linspace(-2.8, 2.8, 15)), 1])
-_RANK_SHARE, _INDICATOR_GAIN = 0.6, 0.7
+_RANK_SHARE, _INDICATOR_GAIN, _HIGHEST = 0.5, 0.7, 6.0
 
 
 class Scaler(Constants):
@@ -90,7 +90,7 @@ class Scaler(Constants):
             return np.asarray((heights - scaled.mean()) / max(scaled.std(), 0.05))
 
         blend = _RANK_SHARE * standardised(scores[0]) + (1 - _RANK_SHARE) * standardised(scores[1])
-        return knots, blend, median, smooth
+        return knots, np.clip(blend, -_HIGHEST, _HIGHEST), median, smooth
 
     def call(self, inputs: dict[str, Tensor]) -> Tensor:
         """Inputs are [members or 1, rows, columns]."""

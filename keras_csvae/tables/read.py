@@ -23,6 +23,7 @@ from keras_csvae.tables.text import as_text
 
 BATCH_CELLS = 2_000_000
 MAX_DECODED_BYTES = 128 * 2**20  # Larger text files are read in place, and must be UTF-8.
+_SPARE_COLUMNS = 4
 # Left to guess these, DuckDB takes rows for comments or titles and drops them in silence.
 _DIALECT = "header=false, all_varchar=true, comment='', quote='\"', escape='\"', skip=0"
 
@@ -75,7 +76,8 @@ class TableFile:
         from python_calamine import CalamineWorkbook
 
         with CalamineWorkbook.from_path(self.path) as book:
-            sheets = [s for s in map(book.get_sheet_by_name, book.sheet_names) if s.height]
+            every = (book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names)
+            sheets = [sheet for sheet in every if sheet.height]
             if len(sheets) > 1:
                 names = listing(sheet.name for sheet in sheets)
                 raise InputError(
@@ -122,9 +124,12 @@ class TableFile:
                 raise InputError(
                     f"{self.name} has {width:,} columns; the limit is {MAX_COLUMNS:,}."
                 )
-            options = "delim=?, null_padding=true, parallel=false, nullstr=chr(1)"
-            database.execute(f"from read_csv(?, {_DIALECT}, {options})", [path, delimiter])
-            for batch in database.to_arrow_reader(max(200, BATCH_CELLS // width)):
+            # Spare columns let a row that is too long be reported by its number.
+            columns = {str(index): "VARCHAR" for index in range(width + _SPARE_COLUMNS)}
+            options = "auto_detect=false, null_padding=true, parallel=false, nullstr=chr(1)"
+            query = f"from read_csv(?, {_DIALECT}, {options}, delim=?, columns=?)"
+            cells = database.sql(query, params=[path, delimiter, columns])
+            for batch in cells.to_arrow_reader(max(200, BATCH_CELLS // width)):
                 yield pa.Table.from_batches([batch])
 
     def _below_header(self, grids: Iterator[pa.Table]) -> Iterator[pd.DataFrame]:

@@ -18,7 +18,7 @@ Resampler = Callable[[Rows, int], tuple[slice, Rows]]
 Table = dict[str, np.ndarray]
 
 _CACHED_CELLS = 2**22
-_ROWS_TO_SEE, _MOST_EPOCHS, _FEWEST_STEPS = 400_000, 70, 200
+_ROWS_TO_SEE, _MOST_EPOCHS, _FEWEST_STEPS = 320_000, 70, 200
 _MAJORITY_RATIO, _MAJORITY_ROWS = 6, 4000
 
 

@@ -40,6 +40,8 @@ def fit_job(
             "L-BFGS takes no batches, so it cannot serve per-batch callbacks, run_eagerly, or a "
             "loss or metrics of your own. Leave those out, or use solver='adamw'."
         )
+    for callback in given:
+        _point_the_way(callback, model)
     watched = bool(validate) or not all(getattr(c, "reads_only_logs", False) for c in given)
     salt = 0 if initial_epoch else int(model.optimizer.iterations.numpy())
     with Wave([job], model.main_stage()) as wave:
@@ -77,6 +79,15 @@ def fit_job(
             _run_epochs(model, runner, keeper, initial_epoch, feed.epochs)
     model._initial_epoch = None  # BackupAndRestore leaves it set.
     return model.history
+
+
+def _point_the_way(callback: keras.callbacks.Callback, model: keras.Model) -> None:
+    """Tell EarlyStopping and its kin whether less is better; Keras knows only its own metrics."""
+    if getattr(callback, "mode", None) == "auto" and hasattr(callback, "monitor"):
+        ways = dict.fromkeys(("oof_log_loss", "oof_cost", *model.main_stage().names), "down")
+        ways |= {m.name: m._direction for m in model.metrics if hasattr(m, "_direction")}
+        way = ways.get(callback.monitor.removeprefix("val_"))
+        callback.mode = {"down": "min", "up": "max"}.get(way or "", "auto")
 
 
 def _watches_batches(callback: keras.callbacks.Callback) -> bool:

@@ -29,14 +29,13 @@ def adamw(
     warmth = ops.minimum(1.0, (elapsed + 1) / (_WARM_UP * length + 1))
     progress = ops.minimum(elapsed, length) / ops.maximum(length, 1.0)
     rate = rate * warmth * (0.5 + 0.5 * ops.cos(math.pi * progress))
-    unbiased = ops.sqrt(1 - ops.exp(taken * math.log(0.999))) / (1 - ops.exp(taken * math.log(0.9)))
+    # A scheduled run peaks at a high rate, where a shorter memory recovers sooner from a spike.
+    memory = ops.where(length > 0, 0.99, 0.999)
+    unbiased = ops.sqrt(1 - ops.power(memory, taken)) / (1 - ops.power(0.9, taken))
     first = first + (gradient - first) * 0.1
-    second = second + (gradient * gradient - second) * 0.001
-    return (
-        weights - rate * (unbiased * first / (ops.sqrt(second) + 1e-7) + decay * weights),
-        first,
-        second,
-    )
+    second = second + (gradient * gradient - second) * (1 - memory)
+    step = unbiased * first / (ops.sqrt(second) + 1e-7) + decay * weights
+    return weights - rate * step, first, second
 
 
 def decays(variable: keras.Variable) -> bool:

@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import grpc
-from keras_tuner import protos
-from keras_tuner.distribute.oracle_chief import OracleServicer
+from keras_tuner.src import protos
+from keras_tuner.src.distribute.oracle_chief import OracleServicer
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from keras_csvae.errors import InputError

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import keras_tuner
 import numpy as np
-from keras_tuner.engine.tuner_utils import SaveBestEpoch, TunerCallback
+from keras_tuner.src.engine.tuner_utils import SaveBestEpoch, TunerCallback
 
 from keras_csvae.costs import resolve_costs
 from keras_csvae.errors import DivergedError, InputError, check_choice, listing

@@ -10,7 +10,7 @@ from typing import Any
 import keras_tuner
 import numpy as np
 import pandas as pd
-from keras_tuner.distribute import utils as roles
+from keras_tuner.src.distribute import utils as roles
 from keras_tuner.engine.trial import Trial
 
 from keras_csvae.errors import InputError, check_number

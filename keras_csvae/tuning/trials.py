@@ -15,7 +15,7 @@ from keras_csvae.training.batch import train_jobs, wave_capacity
 from keras_csvae.training.job import Job
 
 _KEPT_SHAPES = 6
-_HOPELESS_AFTER, _HOPELESS_RATIO, _HOPELESS_MARGIN = 0.25, 1.3, 0.01
+_FEWEST_EPOCHS, _HOPELESS_RATIO, _HOPELESS_MARGIN = 8, 1.3, 0.01
 
 
 class TrialRunner:
@@ -60,14 +60,14 @@ class TrialRunner:
         pruned: set[int] = set()
 
         def watch(job: Job, epoch: int) -> None:
-            if job.best is not None:
+            if (
+                job.best is not None
+                and max(_FEWEST_EPOCHS, job.feed.epochs / 4) <= epoch + 1 < job.feed.epochs
+            ):
                 trial, fold = place[id(job)]
                 key, loss = (fold, job.feed.epochs, epoch), job.best.log_loss
                 record = self._records[key] = min(loss, self._records.get(key, loss))
-                if (
-                    epoch >= _HOPELESS_AFTER * job.feed.epochs
-                    and loss > _HOPELESS_RATIO * record + _HOPELESS_MARGIN
-                ):
+                if loss > _HOPELESS_RATIO * record + _HOPELESS_MARGIN:
                     job.stopped = True
                     pruned.add(trial)
 

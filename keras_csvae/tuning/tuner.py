@@ -8,7 +8,7 @@ import grpc
 import keras_tuner
 import numpy as np
 import pandas as pd
-from keras_tuner.distribute import utils as roles
+from keras_tuner.src.distribute import utils as roles
 from keras_tuner.engine.trial import Trial, TrialStatus
 
 from keras_csvae.errors import DivergedError, InputError, check_number

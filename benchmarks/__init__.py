@@ -1,0 +1,5 @@
+"""Benchmarks. Run each from the project root: python -m benchmarks.NAME DATA_FOLDER"""
+
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -1,0 +1,48 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import keras_csvae_command
+from keras_csvae import CSVAE, SDAE
+from tests.helpers import COSTS, SMALL, mixed_table
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def table():
+    return mixed_table()
+
+
+@pytest.fixture(scope="session")
+def fitted():
+    """A CSVAE on `mixed_table()`, shared: tests must not change it."""
+    model = CSVAE(COSTS, seed=0, **SMALL | {"epochs": 12})
+    model.fit(*mixed_table(), verbose=0)
+    return model
+
+
+@pytest.fixture(scope="session")
+def fitted_sdae():
+    model = SDAE(COSTS, seed=0, pretrain_epochs=2, **SMALL)
+    model.fit(*mixed_table(), verbose=0)
+    return model
+
+
+@pytest.fixture
+def command(capsys):
+    """Run `keras-csvae` in this process; returns its status, output and error output."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = keras_csvae_command.main(list(map(str, arguments)))
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,239 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+from keras_csvae import CSVAE, load_model
+from tests.helpers import (
+    COSTS,
+    DATA,
+    ROOT,
+    SMALL,
+    mixed_table,
+    python,
+    raw_feed,
+    real_table,
+    set_probabilities,
+)
+
+QUICK = [word for name, value in SMALL.items() for word in ("--set", f"{name}={value}")]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, fitted, table):
+    """The working directory, with data.csv, costs.csv and the model m.keras."""
+    monkeypatch.chdir(tmp_path)
+    table[0].assign(label=table[1]).to_csv("data.csv", index=False)
+    COSTS.to_frame().to_csv("costs.csv")
+    fitted.save("m.keras")
+    return tmp_path
+
+
+def read(text):
+    return pd.read_csv(io.StringIO(text), dtype={"code": str})
+
+
+def test_fit_gives_the_model_that_python_gives(command, folder, table):
+    status, out, err = command(
+        "fit",
+        "data.csv",
+        "--target",
+        "Label",
+        "--costs",
+        "costs.csv",
+        *QUICK,
+        "--checkpoint",
+        "steps",
+        "-o",
+        "new.keras",
+    )
+    assert (status, out) == (0, "")
+    assert "Saved new.keras" in err
+    model = CSVAE(COSTS, seed=0, **SMALL)
+    model.fit(*table, verbose=0)
+    np.testing.assert_allclose(
+        load_model("new.keras").predict(table[0]), model.predict(table[0]), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", ["alloys", "thyroid", "bank"])
+def test_real_tables_go_through_fit_predict_and_export_as_they_are(command, tmp_path, name):
+    frame, path, model = real_table(name)[0], next(DATA.glob(f"{name}.csv*")), tmp_path / "m.keras"
+    assert command("fit", path, "--target", "label", "--set", "epochs=2", "-o", model)[0] == 0
+    assert command("export", model, "-o", tmp_path / "m.onnx")[0] == 0
+    answers, card = (
+        read(command("predict", model, path)[1]),
+        json.loads((tmp_path / "m.onnx.json").read_text()),
+    )
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    probabilities, decisions = session.run(["probabilities", "decision"], raw_feed(card, frame))
+    np.testing.assert_allclose(probabilities, answers.iloc[:, 1:], atol=1e-5)
+    assert np.array(card["classes"])[decisions].tolist() == answers["decision"].tolist()
+
+
+def test_predict_writes_decisions_and_probabilities(command, folder, fitted, table):
+    answers = read(command("predict", "m.keras", "data.csv", "--keep", "code")[1])
+    assert answers.columns.tolist() == ["code", "decision", "p_fraud", "p_ok", "p_watch"]
+    assert answers["code"].tolist() == table[0]["code"].tolist()
+    assert answers["decision"].tolist() == fitted.decide(table[0]).tolist()
+    np.testing.assert_allclose(answers.iloc[:, 2:], fitted.predict(table[0]), atol=1e-7)
+    options = [
+        "--capacity",
+        "fraud",
+        "5%",
+        "--action",
+        "review",
+        "0.4",
+        "--prevalence",
+        "fraud",
+        "0.2",
+    ]
+    wanted = fitted.decide(
+        table[0], capacity={"fraud": 30}, actions={"review": 0.4}, prevalence={"fraud": 0.2}
+    )
+    assert (
+        read(command("predict", "m.keras", "data.csv", *options)[1])["decision"].tolist()
+        == wanted.tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("risk", "options", "decisions"),
+    [(0.1, [], [0, 0]), (0.3, [], [1, 1]), (0.1, ["--row-cost", 1, 0, "miss"], [0, 1])],
+)
+def test_the_worked_decisions(command, folder, risk, options, decisions):
+    model, frame = (
+        CSVAE([[0, 1], [4, 0]], **SMALL),
+        pd.DataFrame({"a": [0.5, 1.5], "miss": [2, 100]}),
+    )
+    model.adapt(frame[["a"]], [0, 1])
+    set_probabilities(model, [1 - risk, risk])
+    model.save("two.keras")
+    frame.to_csv("two.csv", index=False)
+    assert (
+        read(command("predict", "two.keras", "two.csv", *options)[1])["decision"].tolist()
+        == decisions
+    )
+
+
+def test_evaluate_cross_validates_or_scores_a_saved_model(command, folder, fitted, table):
+    common = ["evaluate", "data.csv", "--target", "label"]
+    status, out, _ = command(
+        *common,
+        *QUICK,
+        "--model",
+        "smote-sdae",
+        "--folds",
+        2,
+        "--group",
+        "age",
+        "--report",
+        "r.html",
+        "--predictions",
+        "p.csv",
+    )
+    assert status == 0
+    assert "2 grouped folds, 600 test rows" in out
+    assert "<svg" in (folder / "r.html").read_text("utf-8")
+    assert pd.read_csv("p.csv")["row"].tolist() == list(range(1, 601))
+    found = json.loads(command(*common, "--model", "m.keras", "--json")[1])
+    assert found["summary"]["model"]["cost"] == pytest.approx(
+        COSTS.mean_cost(table[1], fitted.decide(table[0]))
+    )
+
+
+def test_tune_generate_export_monitor_and_costs(command, folder):
+    status, out, _ = command(
+        "tune",
+        "data.csv",
+        "--target",
+        "label",
+        *QUICK,
+        "--trials",
+        3,
+        "--folds",
+        2,
+        "--plot",
+        "s.svg",
+        "-o",
+        "t.keras",
+    )
+    assert (status, len(read(out))) == (0, 3)
+    made = read(command("generate", "t.keras", "--label", "fraud", "-n", 9)[1])
+    assert made.shape == (9, 6)
+    assert set(made["code"]) <= {"007", "012", "100"}
+    assert command("export", "t.keras", "--format", "saved_model", "-o", "served")[0] == 0
+    assert (folder / "served" / "saved_model.pb").exists()
+    assert command("monitor", "m.keras", "data.csv", "--target", "label")[0] == 0
+    mixed_table()[0].assign(city="Rome").to_csv("drifted.csv", index=False)
+    status, out, _ = command("monitor", "m.keras", "drifted.csv", "--json")
+    assert (status, json.loads(out)["drifted"]) == (1, True)
+    assert "certain_from" in command("costs", "costs.csv", "data.csv", "--target", "label")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit nothing.csv --target label -o m.keras", "no file nothing.csv"),
+        ("fit data.csv --target lable -o m.keras", "no column 'lable'"),
+        ("fit data.csv --target amount -o m.keras", "distinct values"),
+        ("fit data.csv --target code --costs costs.csv -o m.keras", "leave out class '007'"),
+        ("fit data.csv --target label --set psi=-1 -o m.keras", "psi must be"),
+        ("fit data.csv --target label --set size=1 -o m.keras", "not 'size'"),
+        ("fit data.csv --target label -o absent/m.keras", "does not exist"),
+        ("fit data.csv --target label -o m.h5", "end in .keras"),
+        ("predict data.csv data.csv", "not a whole keras-csvae model"),
+        ("predict m.keras costs.csv -o out.csv", "no column 'amount'"),
+        ("predict m.keras data.csv -o data.csv", "already an input"),
+        ("export m.keras -o m.keras", "already an input"),
+        ("generate m.keras --label x -n 1", "the classes are"),
+        ("evaluate data.csv --target label --time city", "must give each row a time"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_two_and_harms_no_file(command, folder, line, message):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    status, out, err = command(*line.split())
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_an_interrupt_exits_cleanly(command, folder, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(CSVAE, "fit", interrupt)
+    status, _, err = command("fit", "data.csv", "--target", "label", "-o", "m.keras")
+    assert (status, err.count("\n")) == (130, 1)
+
+
+def test_help_and_usage_errors_import_nothing_heavy():
+    script = """
+import sys, keras_csvae_command as command
+for arguments in (["--help"], ["fit", "--help"], ["predict", "--help"], ["fit"]):
+    try:
+        command.main(arguments)
+    except SystemExit as stop:
+        print("status", stop.code, {"numpy", "keras", "keras_csvae"} & set(sys.modules))
+"""
+    statuses = [line for line in python("-c", script).splitlines() if line.startswith("status")]
+    assert statuses == ["status 0 set()"] * 3 + ["status 2 set()"]
+
+
+def test_a_real_process_reads_standard_input_and_prints_no_noise(folder):
+    arguments = [sys.executable, ROOT / "keras_csvae_command.py", "predict", "m.keras", "-"]
+    done = subprocess.run(
+        arguments, input=(folder / "data.csv").read_bytes(), capture_output=True, check=True
+    )
+    assert (done.stderr, len(done.stdout.splitlines())) == (b"", 601)
+
+
+def test_the_demo_runs_end_to_end(command):
+    status, out, _ = command("demo")
+    assert status == 0
+    assert "on 200 of 200 test rows" in out

@@ -1,0 +1,195 @@
+"""Exported files in runtimes and clients that never import this package."""
+
+import functools
+import http.server
+import json
+import os
+import shutil
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+
+from keras_csvae import CSVAE, export
+from tests.helpers import (
+    ROOT,
+    SMALL,
+    blobs,
+    mixed_table,
+    python,
+    raw_feed,
+    real_table,
+    set_probabilities,
+)
+
+CLIENTS = ROOT / "export"
+MARKUP = "<img src=x onerror=\"document.title='run'\">"
+
+
+def need(present, what):
+    """CI installs everything, so there a missing runtime is a failure and not a skip."""
+    if not present:
+        (pytest.fail if os.environ.get("KERAS_CSVAE_ALL_RUNTIMES") else pytest.skip)(
+            f"needs {what}"
+        )
+
+
+def node(*arguments):
+    need(
+        shutil.which("node") and (CLIENTS / "node_modules").exists(),
+        "Node.js, and npm install in export/",
+    )
+    return subprocess.run(
+        ["node", CLIENTS / "node_client.js", *arguments],
+        capture_output=True,
+        encoding="utf-8",
+        check=True,
+    ).stdout
+
+
+def openvino(path, feed):
+    try:
+        import openvino as ov
+    except ImportError:
+        need(False, "openvino")
+    return ov.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feed)
+
+
+def assert_answers(output, model, frame):
+    answers = [json.loads(line) for line in output.splitlines()]
+    np.testing.assert_allclose(
+        [a["probabilities"] for a in answers], model.predict(frame), atol=1e-5
+    )
+    assert [a["decision"] for a in answers] == model.decide(frame).tolist()
+
+
+@pytest.fixture(scope="module", params=["mixed", "thyroid", "bank", "alloys"])
+def shipped(request, tmp_path_factory):
+    """A model, its ONNX file, and raw rows with respelt and unseen categories."""
+    frame, labels = mixed_table(1000) if request.param == "mixed" else real_table(request.param)
+    folder, model = tmp_path_factory.mktemp(request.param), CSVAE(seed=0, epochs=2)
+    model.fit(frame, labels, verbose=0)
+    export.to_onnx(model, folder / "m.onnx")
+    frame = frame.sample(1000, random_state=0).reset_index(drop=True)
+    for column in model.schema.categorical:
+        frame.loc[:99, column.name] = " " + frame[column.name][:100].str.swapcase()
+        frame.loc[100, column.name] = "ñever 见"
+    frame.to_csv(folder / "rows.csv", index=False)
+    return model, frame, folder
+
+
+def test_every_runtime_gives_pythons_answers(shipped):
+    model, frame, folder = shipped
+    assert_answers(
+        python(CLIENTS / "onnxruntime_client.py", folder / "m.onnx", folder / "rows.csv"),
+        model,
+        frame,
+    )
+    feed = raw_feed(json.loads((folder / "m.onnx.json").read_text("utf-8")), frame)
+    path = folder / "m.onnx"
+    if "categorical" in feed:  # OpenVINO has no strings.
+        path = export.to_onnx(model, folder / "codes.onnx", text=False).path
+        feed = {"numeric": feed["numeric"], "codes": model.schema.encode(frame).codes}
+    assert_answers(node(folder / "m.onnx", folder / "rows.csv"), model, frame)
+    found = openvino(path, feed)
+    np.testing.assert_allclose(found["probabilities"], model.predict(frame), atol=1e-5)
+    assert model.classes[found["decision"]].tolist() == model.decide(frame).tolist()
+
+
+def test_the_tensorflow_client_gives_pythons_answers(fitted, table, tmp_path):
+    export.to_saved_model(fitted, tmp_path / "served")
+    table[0].to_csv(tmp_path / "rows.csv", index=False)
+    assert_answers(
+        python(CLIENTS / "tensorflow_client.py", tmp_path / "served", tmp_path / "rows.csv"),
+        fitted,
+        table[0],
+    )
+
+
+@pytest.mark.parametrize(
+    ("costs", "probabilities", "decision"),
+    [
+        ([[0, 1], [4, 0]], [0.9, 0.1], 0),
+        ([[0, 1], [4, 0]], [0.7, 0.3], 1),
+        ([[0, 1, 1], [2, 0, 1], [20, 5, 0]], [0.7, 0.2, 0.1], 2),
+    ],
+)
+def test_the_worked_decisions_hold_in_other_runtimes(tmp_path, costs, probabilities, decision):
+    x, model = blobs()[0], CSVAE(costs, seed=0, **SMALL)
+    model.adapt(x, np.arange(400) % len(costs))
+    set_probabilities(model, probabilities)
+    export.to_onnx(model, tmp_path / "m.onnx")
+    (tmp_path / "rows.csv").write_text("0,1,2,3\n1,,inf,-4\n")
+    assert json.loads(node(tmp_path / "m.onnx", tmp_path / "rows.csv"))["decision"] == decision
+    assert openvino(tmp_path / "m.onnx", {"numeric": np.float32([[1, np.nan, np.inf, -4]])})[
+        "decision"
+    ].tolist() == [decision]
+
+
+def test_no_client_imports_the_package():
+    assert not [
+        path
+        for path in CLIENTS.glob("*.py")
+        if "import keras" in path.read_text() or "from keras" in path.read_text()
+    ]
+
+
+def test_the_web_page_scores_a_form_and_a_dropped_file_and_keeps_names_as_text(tmp_path):
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        need(False, "playwright")
+    need(
+        shutil.which("chromium") and (CLIENTS / "node_modules").exists(),
+        "Chromium, and npm install in export/",
+    )
+    frame, labels = mixed_table()
+    frame, model = frame.rename(columns={"age": MARKUP}), CSVAE(seed=0, **SMALL)
+    model.fit(frame, np.where(labels == "fraud", "<b>fraud</b>", labels.astype(object)), verbose=0)
+    for path in CLIENTS.iterdir():
+        (tmp_path / path.name).symlink_to(path)
+    export.to_onnx(model, tmp_path / "own.onnx")
+    for suffix in ("", ".json"):
+        (tmp_path / f"own.onnx{suffix}").replace(tmp_path / f"model.onnx{suffix}")
+    frame.loc[0, "city"] = " ZÜRICH"
+
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with (
+        http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
+        sync_playwright() as driver,
+    ):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(f"http://127.0.0.1:{server.server_port}/")
+        page.get_by_text("Ready.").wait_for()
+
+        def shown():
+            shares = page.eval_on_selector_all(
+                "#results data", "cells => cells.map(c => Number(c.value))"
+            )
+            return np.reshape(shares, (-1, 3)), page.locator(
+                "#results td:nth-child(2)"
+            ).all_text_contents()
+
+        def drop(text):
+            make = "text => { const d = new DataTransfer(); d.items.add(new File([text], 'rows.csv')); return d; }"
+            page.dispatch_event("#drop", "drop", {"dataTransfer": page.evaluate_handle(make, text)})
+
+        for label in page.locator("#fields label").all():
+            label.locator("input").fill(str(frame.loc[0, label.locator("span").text_content()]))
+        page.get_by_role("button", name="Decide").click()
+        page.get_by_text("Scored 1:").wait_for()
+        np.testing.assert_allclose(shown()[0], model.predict(frame[:1]), atol=1e-5)
+
+        drop(frame[:40].to_csv(index=False))
+        page.get_by_text("Scored 40:").wait_for()
+        np.testing.assert_allclose(shown()[0], model.predict(frame[:40]), atol=1e-5)
+        assert shown()[1] == model.decide(frame[:40]).tolist()
+        assert "<b>fraud</b>" in shown()[1]
+        assert page.locator("img, b").count() == 0
+        page.screenshot(path=tmp_path / "page.png")
+
+        drop(frame[:3].assign(amount="<0.1").to_csv(index=False))
+        page.get_by_text('Column "amount", row 1').wait_for()
+        server.shutdown()

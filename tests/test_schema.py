@@ -1,0 +1,174 @@
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from keras_csvae import CSVAE, DataWarning, InputError
+from keras_csvae.tables.frames import as_frame
+from keras_csvae.tables.schema import Schema
+from keras_csvae.tables.text import fold, spellings_pattern
+from tests.helpers import SMALL
+
+
+def encoded(cells, kind=None):
+    frame = pd.DataFrame({"a": cells})
+    return Schema.infer(frame, kind and {"a": kind}).encode(frame).numeric[:, 0]
+
+
+def test_every_guess_can_be_inspected_and_overruled(table):
+    kinds = Schema.infer(table[0]).describe()["kind"]
+    assert kinds.tolist() == ["number", "number", "number", "category", "category", "boolean"]
+    declared = Schema.infer(table[0], {"age": "category", "code": "number", "city": "ignore"})
+    assert declared.describe().loc[["age", "code", "city"], "kind"].tolist() == [
+        "category",
+        "number",
+        "ignore",
+    ]
+
+
+def test_columns_are_matched_by_name(fitted, table):
+    frame, _ = table
+    shuffled = frame[frame.columns[::-1]].assign(extra="x").rename(columns={"age": " AGE "})
+    np.testing.assert_array_equal(fitted.predict(shuffled), fitted.predict(frame))
+    with pytest.raises(InputError, match="no column 'score'"):
+        fitted.predict(frame.drop(columns="score"))
+
+
+def test_categories_survive_letter_case_spaces_and_decomposed_accents(fitted, table):
+    frame, _ = table
+    respelt = frame.assign(city=(" " + frame["city"].str.upper() + "\t").str.normalize("NFD"))
+    for rows in (5, 600):  # Few rows and many take different paths.
+        np.testing.assert_array_equal(fitted.predict(respelt[:rows]), fitted.predict(frame[:rows]))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"amount": np.nan}, "blank in column 'amount'"),
+        ({"city": "Rome"}, "unseen in column 'city'"),
+    ],
+)
+def test_a_column_that_arrives_broken_is_reported(fitted, table, change, message):
+    with pytest.warns(DataWarning, match=message):
+        assert np.isfinite(fitted.predict(table[0].assign(**change))).all()
+
+
+def test_ids_and_free_text_are_set_aside(table):
+    frame = table[0].assign(
+        row=range(600), ref=[f"A{k}" for k in range(600)], user_id=np.arange(600) * 977
+    )
+    with pytest.warns(DataWarning, match="'row'.*'ref'.*'user_id'"):
+        assert len(Schema.infer(frame).used) == 6
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.5", "?", "NA", " 2e3 "], [1.5, np.nan, np.nan, 2000]),
+        (["1,5", "1.234,5", "-3"], [1.5, 1234.5, -3]),
+        (["$1,234.50", "(20.25)", "−1", "12%"], [1234.5, -20.25, -1, 0.12]),
+        (["TRUE", "false", None], [1, 0, np.nan]),
+        (["1970-01-31", "1970/02/02", "3 Feb 1970", "Feb 4, 1970"], [30, 32, 33, 34]),
+        (["31/01/1970", "02/03/1970"], [30, 60]),
+        (["1/31/1970", "2/3/1970 12:00"], [30, 33.5]),
+        (pd.to_datetime(["1970-01-03", None]), [2, np.nan]),
+    ],
+)
+def test_numbers_and_dates_read_as_people_write_them(cells, values):
+    np.testing.assert_allclose(encoded(cells), values, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["0.5", "0.7", "<0.1", "0.2"], "Column 'a', row 2, holds '<0.1', which is not a number"),
+        (["1,234", "5,678"], "either decimals or thousands"),
+        (["01/02/2024", "03/04/2024"], "either the day or the month"),
+        (["31/01/2024", "01/31/2024"], "row 1.*not a date"),
+        ([[1], [2]], "holds lists"),
+    ],
+)
+def test_doubtful_cells_are_refused_by_row_and_column(cells, message):
+    with pytest.raises(InputError, match=message):
+        encoded(cells)
+
+
+def test_an_integer_category_matches_its_float_and_its_text():
+    schema = Schema.infer(pd.DataFrame({"a": pd.Categorical([7, 8, 7])}))
+    for cells in ([7.0, np.nan, 9.0], ["7", "", "9"], ["7.0", None, "x"]):
+        assert schema.encode({"a": cells}).codes[:, 0].tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize("backend", ["numpy_nullable", "pyarrow", "category", "polars", "records"])
+def test_other_containers_give_the_same_answer(fitted, table, backend):
+    frame, _ = table
+    if backend == "polars":
+        other = pytest.importorskip("polars").from_pandas(frame)
+    elif backend == "records":
+        other = frame.to_dict("records")
+    else:
+        other = (
+            frame.astype("category")
+            if backend == "category"
+            else frame.convert_dtypes(dtype_backend=backend)
+        )
+    np.testing.assert_array_equal(fitted.predict(other), fitted.predict(frame))
+    if backend != "category":
+        assert (
+            Schema.infer(as_frame(other))
+            .describe()["kind"]
+            .equals(fitted.schema.describe()["kind"])
+        )
+
+
+def test_blank_empty_constant_and_infinite_columns_give_finite_results(table):
+    frame, labels = table
+    frame = frame.assign(empty=np.nan, constant=3.0)
+    frame.loc[:5, "amount"] = [np.inf, -np.inf, 1e300, np.nan, -1e38, 1e38]
+    model = CSVAE(seed=0, **SMALL)
+    history = model.fit(frame, labels, verbose=0)
+    assert np.isfinite(history.history["loss"]).all()
+    assert np.isfinite(model.predict(frame.assign(constant=-9.0, empty="text"))).all()
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (np.arange(600), "600 distinct values"),
+        (np.resize([0.5, 1.5], 600), "continuous"),
+        (["a"] * 600, "only one class, 'a'"),
+        (["a", "b", None] * 200, "blank .* in 200 rows, the first being row 2"),
+        (["a", "b"] * 200, "600 rows and y has 400"),
+        (np.full((600, 2), 0.5), "single 1 among zeros"),
+    ],
+)
+def test_an_unusable_target_is_refused_with_the_reason(table, labels, message):
+    with pytest.raises(InputError, match=message):
+        CSVAE().fit(table[0], labels)
+
+
+def test_tables_past_the_limits_are_refused():
+    with pytest.raises(InputError, match="limit is 10,000"):
+        as_frame(np.zeros((1, 10_001)))
+    with pytest.raises(InputError, match="TruncatedSVD"):
+        as_frame(sparse.csr_array((10**6, 10**6)))
+    with pytest.raises(InputError, match="1,001 text columns"):
+        Schema.infer(pd.DataFrame(np.resize(["a", "b", "c"], (3, 1001))))
+
+
+@given(
+    st.text("aAsSſßẞkKKéÉıİiIσςΣ東 .0-7\t", max_size=5),
+    st.sampled_from([str.upper, str.lower, str.swapcase, str.title]),
+    st.sampled_from(["NFC", "NFD"]),
+)
+def test_the_exported_pattern_matches_exactly_the_spellings_that_fold_alike(text, change, form):
+    other = unicodedata.normalize(form, f" {change(text)}")
+    pattern = re.sub(
+        r"\\x\{(\w+)\}", lambda code: f"\\U{int(code[1], 16):08x}", spellings_pattern([fold(text)])
+    )
+    assert bool(re.fullmatch(pattern, other)) == (fold(other) == fold(text))
