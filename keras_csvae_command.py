@@ -26,7 +26,8 @@ def _add_costs(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
         "--costs",
         metavar="FILE",
-        help=f"a grid of numbers or of low/medium/high, true classes as rows; or balanced or equal (default: {default})",
+        help="a grid of numbers or of low/medium/high, true classes as rows; "
+        f"or balanced or equal (default: {default})",
     )
     _add_level_prices(parser)
 
@@ -89,7 +90,8 @@ def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="keras-csvae",
-        description="Classify tables whose important classes are rare and whose mistakes have unequal costs.",
+        description="Classify tables whose important classes are rare and whose mistakes "
+        "have unequal costs.",
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

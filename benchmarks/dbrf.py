@@ -2,8 +2,8 @@
 
 Our choices, where we had only the method's outline: columns are scaled to [0, 1]; every class but
 the largest is a minority; a seed has 5 neighbours of which 3 or 4 are of the majority; the region
-grows as in DBSCAN, with the seeds' median distance to their fifth neighbour as the radius and 5 rows
-for a dense point; the forests have 70 and 30 trees, and each tree has one vote.
+grows as in DBSCAN, with the seeds' median distance to their fifth neighbour as the radius and
+5 rows for a dense point; the forests have 70 and 30 trees, and each tree has one vote.
 """
 
 import numpy as np

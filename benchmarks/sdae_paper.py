@@ -1,4 +1,4 @@
-"""The SMOTE-SDAE paper's Tables 3 to 5, ten times ten folds, soundly and with SMOTE before the split."""
+"""The SMOTE-SDAE paper's Tables 3 to 5, ten times ten folds: soundly, and with SMOTE first."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""The cost-sensitive VAE paper's Tables 3, 4 and A2 and Figure 6, with sound folds and with its leak.
+"""The cost-sensitive VAE paper's Tables 3, 4 and A2 and Figure 6, soundly and with its leak.
 
 DATA is the folder with alloys.csv, or the authors' own Full_Dataset-Dmax-TTT.csv.
 """

@@ -31,10 +31,28 @@ _LATER = {
 }
 
 __all__ = [
-    "CSVAE", "SDAE", "CSVAEClassifier", "CSVAESampler", "CostMatrix", "CostSensitiveCrossentropy", "DataWarning",
-    "DivergedError", "ExportError", "InputError", "LabelledFile", "MeanCost", "Report", "SMOTESDAEClassifier",
-    "cross_validate", "decide", "load_model", "monitor", "preview_costs", "read_table", "score",
-]  # fmt: skip
+    "CSVAE",
+    "SDAE",
+    "CSVAEClassifier",
+    "CSVAESampler",
+    "CostMatrix",
+    "CostSensitiveCrossentropy",
+    "DataWarning",
+    "DivergedError",
+    "ExportError",
+    "InputError",
+    "LabelledFile",
+    "MeanCost",
+    "Report",
+    "SMOTESDAEClassifier",
+    "cross_validate",
+    "decide",
+    "load_model",
+    "monitor",
+    "preview_costs",
+    "read_table",
+    "score",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -264,7 +264,7 @@ def _numbers(classes: np.ndarray, cells: np.ndarray) -> np.ndarray:
                 f"{_cell(classes, true, predicted)} is {cell!r}, whose comma may mark either "
                 "decimals or thousands. Write it with a decimal point and no thousands separator."
             )
-        if not isinstance(value, int | float | np.number) or not abs(value) < 1e30:
+        if not isinstance(value, int | float | np.number) or not abs(float(value)) < 1e30:
             found = "is missing" if cell is None else f"is {listing([cell])}"
             hint = " For level words, use CostMatrix.from_levels." * (fold(cell) in LEVELS)
             raise InputError(

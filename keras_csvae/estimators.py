@@ -199,9 +199,11 @@ class SMOTESDAEClassifier(SDAESettings, TableEstimator):
     MODEL = SDAE
 
     @classmethod
-    def paper(cls, costs: Any = "equal", **overrides: Any) -> Self:
+    def paper(
+        cls, costs: Any = "equal", *, smote_rate: float | None = None, **overrides: Any
+    ) -> Self:
         """The settings of `SDAE.paper`, with SMOTE up to the size of the largest class."""
-        return cls(costs, **SDAE_PAPER | {"smote_rate": None} | overrides)
+        return cls(costs, **SDAE_PAPER | overrides, smote_rate=smote_rate)
 
     def resampler(self, model: Any) -> Resampler | None:
         return Smote(model, self.smote_rate, self.k_neighbors, self.sampler)
@@ -257,7 +259,8 @@ class CSVAESampler(CSVAESettings, _Wrapper):
                 )
             elif count:
                 warn(
-                    f"Class {listing([name])} has too few rows to learn from, so its rows are repeated."
+                    f"Class {listing([name])} has too few rows to learn from, so its "
+                    "rows are repeated."
                 )
                 parts.append(frame.iloc[like[-1]])
         table, rows = pd.concat(parts, ignore_index=True), np.concatenate(like)
@@ -268,7 +271,7 @@ class CSVAESampler(CSVAESettings, _Wrapper):
 
 
 def _typed_like(new: pd.DataFrame, real: pd.DataFrame, schema: Any) -> pd.DataFrame:
-    """New rows in the types of real ones, whose values also fill the columns that were set aside."""
+    """New rows in the types of real ones, which also fill the columns that were set aside."""
     real, columns = real.reset_index(drop=True), {}
     for column, (name, cells), (_, values) in zip(
         schema.columns, real.items(), new.items(), strict=True

@@ -13,7 +13,11 @@ from keras_csvae.tables.chunks import typed_labels
 from keras_csvae.tables.schema import Schema
 from keras_csvae.tables.write import write_csv
 
-CLEAN = "city,code,amount,rate,label\nZürich,007,1234.5,0.25,yes\n#2 Road,012,,1.125,no\nOslo,007,-20.25,2.5,no\n"
+CLEAN = """city,code,amount,rate,label
+Zürich,007,1234.5,0.25,yes
+#2 Road,012,,1.125,no
+Oslo,007,-20.25,2.5,no
+"""
 SAVED_AS = {
     "plain.csv": CLEAN.encode(),
     "bom.CSV": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),

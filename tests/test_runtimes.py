@@ -173,7 +173,11 @@ def test_the_web_page_scores_a_form_and_a_dropped_file_and_keeps_names_as_text(t
             ).all_text_contents()
 
         def drop(text):
-            make = "text => { const d = new DataTransfer(); d.items.add(new File([text], 'rows.csv')); return d; }"
+            make = """text => {
+                const dragged = new DataTransfer();
+                dragged.items.add(new File([text], 'rows.csv'));
+                return dragged;
+            }"""
             page.dispatch_event("#drop", "drop", {"dataTransfer": page.evaluate_handle(make, text)})
 
         for label in page.locator("#fields label").all():

@@ -19,7 +19,8 @@ def test_a_new_process_gives_the_same_answers_and_trains_on(fitted, table, tmp_p
     script = """
 import json, keras, pandas, keras_csvae
 model, frame = keras.saving.load_model("m.keras"), pandas.read_parquet("t.parquet")
-found = [model.predict(frame).tolist(), model.decide(frame).tolist(), model.generate("fraud", 5, seed=0).to_csv()]
+found = [model.predict(frame).tolist(), model.decide(frame).tolist()]
+found.append(model.generate("fraud", 5, seed=0).to_csv())
 steps = int(model.optimizer.iterations)
 loss = model.fit(frame.drop(columns="label"), frame["label"], epochs=1, verbose=0).history["loss"]
 print(json.dumps([*found, steps, loss[0]]))

@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from keras_csvae import CSVAEClassifier, SMOTESDAEClassifier
 from tests.helpers import COSTS, SMALL, blobs
 
-_NOT_REPEATS = "A weight of 2 is one row in one batch and fold, and a repeated row is two, so stochastic training differs."
+_NOT_REPEATS = "A weighted row sits in one batch and fold; its repeats would spread over several."
 _UNDONE = "class_weight leans the training only; calibration takes the lean out again."
 EXCEPTIONS = {
     "check_sample_weight_equivalence_on_dense_data": _NOT_REPEATS,

@@ -227,7 +227,8 @@ if os.environ["KERASTUNER_TUNER_ID"] == "chief":
     TrialRunner.run = lambda *_: sys.exit("the workers should have done this")
     tuning.cluster.Chief.is_alone = False
 estimator = CSVAEClassifier(random_state=0, **SMALL)
-result = tuning.search(estimator, *blobs(), max_trials=5, cv=2, directory=sys.argv[1], wave_size=2, lease=6, refit=False)
+options = dict(max_trials=5, cv=2, directory=sys.argv[1], wave_size=2, lease=6, refit=False)
+result = tuning.search(estimator, *blobs(), **options)
 print(len(result.trials) and (result.trials["status"] == "completed").sum())
 """
 

@@ -57,7 +57,8 @@ def with_row_costs(
         values = parse.numbers(cells, mark)
         if not np.isfinite(values).all():
             raise InputError(
-                f"Column {cells.name!r}, row {cells.index[np.isfinite(values).argmin()]}, has no cost."
+                f"Column {cells.name!r}, row "
+                f"{cells.index[np.isfinite(values).argmin()]}, has no cost."
             )
         row, column = class_indices([true, answer], costs.classes, "The --row-cost arguments")
         table[:, row, column] = values

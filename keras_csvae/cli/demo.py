@@ -41,6 +41,7 @@ def demo(arguments: Namespace) -> None:
     agreed = np.sum(np.array(card["classes"])[decisions] == classifier.predict(X_test))
     gap = np.abs(probabilities - classifier.predict_proba(X_test)).max()
     print(
-        f"Exported to ONNX. onnxruntime gives Python's decision on {agreed} of {len(X_test)} test rows,"
+        f"Exported to ONNX. onnxruntime gives Python's decision on {agreed} of "
+        f"{len(X_test)} test rows,"
     )
     print(f"and its probabilities differ by at most {gap:.1e}.")

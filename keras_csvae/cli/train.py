@@ -104,7 +104,7 @@ def fit(arguments: Namespace) -> None:
 
 
 def _checkpoint_folder(arguments: Namespace, estimator: Any) -> Path:
-    """A folder of its own for each file and command, so that none resumes from another's weights."""
+    """A folder for each file and command, so that none resumes from another's weights."""
     if arguments.data == "-" or not Path(arguments.data).is_file():
         raise InputError(
             f"--checkpoint needs a file to read again; there is no file {arguments.data}."
@@ -122,15 +122,16 @@ def _checkpoint_folder(arguments: Namespace, estimator: Any) -> Path:
 def _save(model: Any, path: str) -> None:
     model.save(path)
     summary, schema = model.training_summary, model.schema
+    grid = model.costs.to_frame().rename_axis(index=None, columns=None)
     say(
-        f"Trained on {summary['rows']:,} rows: {len(schema.numeric)} numeric and {len(schema.categorical)} text columns."
+        f"Trained on {summary['rows']:,} rows: "
+        f"{len(schema.numeric)} numeric and {len(schema.categorical)} text columns."
     )
-    say(
-        f"Costs, with true classes as rows:\n{model.costs.to_frame().rename_axis(None).rename_axis(None, axis=1).to_string(float_format='{:.4g}'.format)}"
-    )
+    say(f"Costs, with true classes as rows:\n{grid.to_string(float_format='{:.4g}'.format)}")
     if "oof_cost" in summary:
         say(
-            f"Out of fold, at epoch {summary['best_epoch']}: cost {summary['oof_cost']:.4g} a row, log loss {summary['oof_log_loss']:.4g}."
+            f"Out of fold, at epoch {summary['best_epoch']}: "
+            f"cost {summary['oof_cost']:.4g} a row, log loss {summary['oof_log_loss']:.4g}."
         )
     say(f"Saved {path}.")
 
@@ -205,7 +206,8 @@ def tune(arguments: Namespace) -> None:
     if result.best_estimator is None:  # A worker; the chief writes the results.
         return
     say(
-        f"Expected {result.objective} of the winner: {result.best_score:.4g}; as given: {result.default_score:.4g}."
+        f"Expected {result.objective} of the winner: {result.best_score:.4g}; as given: "
+        f"{result.default_score:.4g}."
     )
     _save(result.best_estimator.model_, arguments.output)
     if arguments.plot:

@@ -88,7 +88,8 @@ def export(arguments: Namespace) -> None:
         model, arguments.output, arguments.format, part=arguments.part, text=not arguments.codes
     )
     say(
-        f"Wrote {done.path} and {done.path}.json. On {done.probe_rows} probe rows it differs from Python by at most {done.largest_difference:.1e}."
+        f"Wrote {done.path} and {done.path}.json. On {done.probe_rows} probe rows it differs from "
+        f"Python by at most {done.largest_difference:.1e}."
     )
 
 
@@ -117,7 +118,8 @@ def costs(arguments: Namespace) -> None:
         take_column(read_table(arguments.data), arguments.target)[1]
     )
     print(
-        "How probable a class must be before it can be the cheapest answer, and before it always is:"
+        "How probable a class must be before it can be the cheapest answer, and "
+        "before it always is:"
     )
     print(
         preview_costs(read_costs(arguments), labels).to_string(

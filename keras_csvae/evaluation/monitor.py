@@ -106,7 +106,8 @@ def monitor(model: Any, X: Any, y: Any = None) -> Drift:
         beyond_chance = excess.mean() > stats.norm.isf(_CHANCE * 10) * excess.std() / np.sqrt(size)
         if size > 10 and beyond_chance and excess.mean() > 0.25 * abs(expected.mean()):
             alerts.append(
-                f"Decisions cost {paid.mean():.4g} a row, where the model expected {expected.mean():.4g}."
+                f"Decisions cost {paid.mean():.4g} a row, where the model expected "
+                f"{expected.mean():.4g}."
             )
     return Drift(
         size, columns, pd.DataFrame(checks, index=["now", "expected"], dtype=float).T, alerts
@@ -121,7 +122,8 @@ def _column_rates(schema: Any, rows: Rows, trained: int) -> tuple[pd.DataFrame, 
         if what != "out_of_range":
             table[f"{what}_in_training"] = usual
         alerts += [
-            f"Column {name!r} is {now:.0%} {what.replace('_', ' ')}, against {then:.0%} in training."
+            f"Column {name!r} is {now:.0%} {what.replace('_', ' ')}, against "
+            f"{then:.0%} in training."
             for name, now, then in zip(table.index, rates, usual, strict=True)
             if abs(now - then) > _RISE and _is_significant(now, len(rows), then, trained)
         ]

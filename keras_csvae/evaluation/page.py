@@ -19,17 +19,20 @@ def render(report: Any) -> str:
     charts = [
         (
             "If the costs are wrong",
-            "Cost a row if mistakes on the rarer classes really cost some multiple of what was assumed. Where the two solid lines are close, the exact costs matter little.",
+            "Cost a row if mistakes on the rarer classes really cost some multiple of what was "
+            "assumed. Where the two solid lines are close, the exact costs matter little.",
             _assumptions,
         ),
         (
             "If the team is limited",
-            "Cost a row when only some share of the rows can be given an answer. A line goes flat where more capacity buys nothing.",
+            "Cost a row when only some share of the rows can be given an answer. "
+            "A line goes flat where more capacity buys nothing.",
             _capacity,
         ),
         (
             "Precision and recall",
-            "How many answers are right, against how many real cases are found. Dots mark the decisions made.",
+            "How many answers are right, against how many real cases are found. "
+            "Dots mark the decisions made.",
             _precision_recall,
         ),
         (
@@ -39,12 +42,14 @@ def render(report: Any) -> str:
         ),
         (
             "Which columns matter",
-            "The rise in cost a row when a column is shuffled. Columns that repeat each other can all look small.",
+            "The rise in cost a row when a column is shuffled. "
+            "Columns that repeat each other can all look small.",
             _importance,
         ),
         (
             "How the model sees the rows",
-            "Test rows in one member's latent space. Where colours mix, the classes are hard to tell apart.",
+            "Test rows in one member's latent space. "
+            "Where colours mix, the classes are hard to tell apart.",
             _latent,
         ),
     ]

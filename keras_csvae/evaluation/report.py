@@ -128,7 +128,7 @@ class Report:
 
     @cached_property
     def per_class(self) -> pd.DataFrame:
-        own, every = self.outcomes, np.arange(len(self.classes))
+        own, every = self.outcomes, list(range(len(self.classes)))
         precision, recall, f1, _ = metrics.precision_recall_fscore_support(
             own.labels, own.decisions, labels=every, sample_weight=own.weights, zero_division=np.nan
         )
@@ -189,7 +189,8 @@ class Report:
         ):
             culprit = self.classes[own.labels[regret.argmax()]]
             notes.append(
-                f"A few rows decide this result: {few} of them make up {by_row[:few].sum() / by_row.sum():.0%} "
+                "A few rows decide this result: "
+                f"{few} of them make up {by_row[:few].sum() / by_row.sum():.0%} "
                 f"of the avoidable cost, the dearest being of class {listing([culprit])}."
             )
         shares, answered = (
@@ -224,7 +225,8 @@ class Report:
         if np.isnan(own["savings"]):
             return f"The model's decisions cost {cost}."
         return (
-            f"The model saves {own['savings']:.1%} ({own['savings_low']:.1%} to {own['savings_high']:.1%}) "
+            f"The model saves {own['savings']:.1%} ({own['savings_low']:.1%} to "
+            f"{own['savings_high']:.1%}) "
             f"against always answering {self.constant_answer!r}. Its decisions cost {cost}."
         )
 
@@ -235,7 +237,7 @@ class Report:
         return what_if.floor(self.outcomes, self.costs, self.classes, label, precision, recall)
 
     def cost_by_assumption(self) -> pd.DataFrame:
-        """Savings if mistakes on the rarer classes really cost some multiple of what was assumed."""
+        """The cost a row if the rarer classes' costs are some multiple of those assumed."""
         return what_if.cost_by_assumption(self.outcomes, self.costs)
 
     def cost_by_capacity(self, label: Any) -> pd.DataFrame:

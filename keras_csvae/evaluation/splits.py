@@ -95,11 +95,13 @@ class Experiment:
             sides = everything if groups is None else groups
             if np.isin(sides[test], sides[train]).any():
                 raise InputError(
-                    "A split has the same rows, or the same group, on both sides. Pass cv as a number of folds."
+                    "A split has the same rows, or the same group, on both sides. "
+                    "Pass cv as a number of folds."
                 )
             if moments is not None and moments[train].max() > moments[test].min():
                 raise InputError(
-                    "A split trains on rows later than those it tests. Pass cv as a number of folds."
+                    "A split trains on rows later than those it tests. "
+                    "Pass cv as a number of folds."
                 )
             splits.append(Split(train, test, int(tested[test].max()), self.inner_groups(train)))
             tested[test] += 1
@@ -148,7 +150,8 @@ def _time_ranks(times: Any, rows: int) -> np.ndarray:
     column = describe(cells, kind, None, named=False)
     if len(cells) != rows or column.kind not in ("number", "date") or column.blank_rate:
         raise InputError(
-            f"Column {cells.name!r} must give each row a time, as a number or a date, with no blanks."
+            f"Column {cells.name!r} must give each row a time, as a number or a "
+            "date, with no blanks."
         )
     return np.unique(column.values(cells, None), return_inverse=True)[1]
 

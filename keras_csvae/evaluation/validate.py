@@ -62,7 +62,7 @@ def cross_validate(
         "grouped" if groups is not None else "time-ordered" if times is not None else "stratified"
     )
     kind = kind if isinstance(cv, int) or kind != "stratified" else "given"
-    most_probable = isinstance(estimator, TableEstimator) and not estimator.calibrate  # type: ignore[attr-defined]
+    most_probable = isinstance(estimator, TableEstimator) and not estimator.calibrate
     method = f"{len(splits)} {kind} folds"
     return _report(
         experiment, splits, costs, table, (found, rival), fitted, method, beta, most_probable
@@ -136,6 +136,7 @@ def _report(
         "repeat": np.repeat([s.repeat for s in splits], sizes),
         "fold": np.repeat(range(len(sizes)), sizes),
     }
+    by = "the most probable class" if most_probable else "least expected cost"
     per_row, last = is_per_row(costs), splits[-1].test
     return Report(
         experiment.classes,
@@ -143,7 +144,7 @@ def _report(
         table[rows] if per_row else table,
         pd.DataFrame(where),
         experiment.units[rows],
-        f"{method}, {len(np.unique(rows)):,} test rows, deciding by {'the most probable class' if most_probable else 'least expected cost'}.",
+        f"{method}, {len(np.unique(rows)):,} test rows, deciding by {by}.",
         baseline=outcomes_of(experiment, rows, np.concatenate(rival), table) if rival else None,
         fixed_shares=isinstance(costs, str) and costs == "balanced",
         beta=beta,

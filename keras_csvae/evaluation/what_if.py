@@ -75,7 +75,8 @@ def floor(
     )
     if not len(allowed):
         raise InputError(
-            f"No threshold reaches that floor for {listing([name])}; the best precision is {precisions.max():.3f}."
+            f"No threshold reaches that floor for {listing([name])}; "
+            f"the best precision is {precisions.max():.3f}."
         )
     # Move the threshold no further than the floor requires; picking by realised cost would overfit.
     natural = np.count_nonzero(gains > 0) - 1

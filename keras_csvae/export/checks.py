@@ -61,7 +61,8 @@ def _agree(name: str, found: np.ndarray, wanted: np.ndarray, tolerance: Any = 0.
     gaps = np.where(np.isnan(wanted) & np.isnan(found), 0, np.abs(found - wanted.astype(float)))
     if not (gaps <= tolerance).all():
         raise ExportError(
-            f"The exported {name!r} differs from Python's by {gaps.max():.3g} on probe rows. No file was kept."
+            f"The exported {name!r} differs from Python's by {gaps.max():.3g} on probe rows. "
+            "No file was kept."
         )
     return float(gaps.max(initial=0))
 
@@ -116,6 +117,7 @@ def _check_classifier(
     oddities = {} if graph.is_compact else model.schema.oddities(rows)
     counts = {name: cells.sum(axis=1) for name, cells in oddities.items()}
     other = random.random((len(rows), *default.shape), np.float32)
+    trials: list[tuple[int, Arrays, np.ndarray]]
     trials = [(size, {}, default[None]) for size in (0, 1, len(rows) // 2, len(rows))]
     trials += [(7, {"costs": other[0]}, other[:1]), (len(rows), {"row_costs": other}, other)]
     largest = 0.0

@@ -115,7 +115,7 @@ class Student(keras.Model):
 
 @dataclass(repr=False)
 class Distilled:
-    """A compact model to pass to `to_onnx` or `to_saved_model`, and how it compares with the full one.
+    """A compact model for `to_onnx` or `to_saved_model`, and how it compares with the full one.
 
     Attributes:
         agreement: the share of checked rows on which the two decide alike.

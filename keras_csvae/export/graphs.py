@@ -72,7 +72,8 @@ def graph_of(model: Any, part: str, text: bool) -> Graph:
         model.require_sound()
     elif not isinstance(model, Student):
         raise InputError(
-            f"Export takes a fitted model or estimator of this package, not this {type(model).__name__}."
+            "Export takes a fitted model or estimator of this package, not this "
+            f"{type(model).__name__}."
         )
     if part != "classifier" and not hasattr(model, "generator"):
         raise InputError(f"Only a CSVAE has the part {part!r}.")

@@ -35,11 +35,11 @@ class _Nodes(list[onnx.NodeProto]):
 
 
 def text_to_codes(columns: Sequence[Column]) -> list[onnx.NodeProto]:
-    """`categorical` to `codes`: one lookup for all cells, and patterns only if one of them is odd."""
+    """`categorical` to `codes`: one lookup for all cells, and patterns only if one is odd."""
     nodes, exact = _Nodes("text"), [exact_codes(column) for column in columns]
     # Number every spelling of any column; then a table gives its code in each column, or -1.
     spellings = list(dict.fromkeys(text for codes in exact for text in codes))
-    table = [codes.get(text, -1) for codes in exact for text in (*spellings, None)]
+    table = [[*(codes.get(text, -1) for text in spellings), -1] for codes in exact]
     numbered = nodes.add(
         "LabelEncoder",
         "categorical",
@@ -51,7 +51,7 @@ def text_to_codes(columns: Sequence[Column]) -> list[onnx.NodeProto]:
     places = nodes.add(
         "Add", numbered, np.arange(len(columns), dtype=np.int64) * (len(spellings) + 1)
     )
-    looked_up = nodes.add("Gather", np.array(table, np.int32), places)
+    looked_up = nodes.add("Gather", np.array(table, np.int32).ravel(), places)
     odd = nodes.add("Less", nodes.add("ReduceMin", looked_up, keepdims=0), np.int32(0))
 
     usual, matched, parts = _Nodes("usual"), _Nodes("matched"), []

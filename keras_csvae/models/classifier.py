@@ -281,7 +281,8 @@ class TableClassifier(SavedNetwork):
         if isinstance(inputs, keras.KerasTensor) or keras.ops.is_tensor(inputs):
             if self.schema.categorical or inputs.shape[-1] != len(self.schema.columns):
                 raise InputError(
-                    f"A tensor must have the model's {len(self.schema.columns)} columns, all numbers."
+                    f"A tensor must have the model's {len(self.schema.columns)} "
+                    "columns, all numbers."
                 )
             inputs = {
                 NUMERIC: keras.ops.take(

@@ -19,7 +19,7 @@ _TWO_CLASS_METRICS = (
 
 
 def as_expected(judge: Any, labels: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-    """Give a sparse loss or metric indices, a two-class one the second class, and others one-hot."""
+    """Indices for a sparse loss or metric, the second class for a binary one, else one-hot."""
     function = getattr(judge, "fn", None) or getattr(judge, "_fn", None)
     name = (type(judge).__name__ + getattr(function, "__name__", "")).lower()
     if "sparse" in name:

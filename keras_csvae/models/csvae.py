@@ -144,8 +144,8 @@ class CSVAE(TableClassifier):
         chosen = np.flatnonzero(place % strides[folds.sample.labels] == 0)
         rows = folds.sample[chosen]
         held = np.array([np.isin(chosen, own) & job.feed.hold_out for own in folds.held_out])
-        features, latents, decoded = backend.run_once(self._autoencode, rows.inputs())
-        self.generator.adapt(rows, ~held, features[0], latents, decoded, self.scaler)
+        features, _, decoded = encoded = backend.run_once(self._autoencode, rows.inputs())
+        self.generator.adapt(rows, ~held, encoded, self.scaler)
         member, row = np.nonzero(held if held.any() else ~held)
         errors = np.square(decoded[member, row] - features[0, row]).mean(axis=-1)
         weights = (rows.weights * strides[rows.labels])[row]
@@ -180,7 +180,8 @@ class CSVAE(TableClassifier):
         able = self.able_members(label)
         if not len(able):
             raise InputError(
-                f"The model cannot generate {listing([self.classes[label]])}: that takes a finished "
+                f"The model cannot generate {listing([self.classes[label]])}: "
+                "that takes a finished "
                 f"fit in which a member trained on at least {FEWEST_ROWS} rows of the class."
             )
         parts = self.generate_by_member(label, -(-n // len(able)), random)

@@ -79,6 +79,8 @@ def adapt_body(model: Any, source: Source) -> None:
         rows = schema.encode(source.sample.frame)
         model.build_body(schema)
         model.scaler.adapt(rows, schema)
+        if model.settings.waves:
+            model.embedding.adapt(source.rows)
 
 
 def adapt(model: Any, source: Source) -> Blocks:
@@ -138,10 +140,8 @@ def make_job(
         class_weights=class_weights(class_weight, model.classes, blocks.totals),
         resampler=resampler,
     )
-    bias = model.head.bias.numpy()
-    if settings.calibrate and not bias.any():  # Start from the class rates, not from an even split.
-        bias[:, 0, : len(model.classes)] = np.log(feed.class_shares)
-        model.head.bias.assign(bias)
+    if settings.calibrate and not model.head.bias.numpy().any():
+        _start_from(model, feed.class_shares)
     return Job(
         model,
         feed,
@@ -151,6 +151,17 @@ def make_job(
         solver,
         pretrain_epochs=0 if memory.pretrained else getattr(settings, "pretrain_epochs", 0),
     )
+
+
+def _start_from(model: Any, class_shares: np.ndarray) -> None:
+    """Make an untrained model answer the class rates for every row.
+
+    Small tables peak within a few epochs, before training could wash out a random start.
+    """
+    kernel, bias = model.head.kernel.numpy(), model.head.bias.numpy()
+    kernel[..., : len(class_shares)], bias[..., : len(class_shares)] = 0, np.log(class_shares)
+    model.head.kernel.assign(kernel)
+    model.head.bias.assign(bias)
 
 
 def vary(job: Job, settings: Any, costs: Any) -> Job:
@@ -226,7 +237,8 @@ def conclude(model: Any, job: Job) -> None:
             for c, n in zip(classes[small], blocks.counts[small], strict=True)
         )
         warn(
-            f"Too few rows, or groups, to judge these classes: {sizes}. Do not rely on their probabilities."
+            f"Too few rows, or groups, to judge these classes: {sizes}. "
+            "Do not rely on their probabilities."
         )
     if job.best is not None:
         judged, probabilities = job.judged, job.best.calibration.probabilities(job.best.logits)
@@ -252,7 +264,8 @@ def conclude(model: Any, job: Job) -> None:
 def neglected_classes(classes: np.ndarray, shares: np.ndarray, answered: np.ndarray) -> list[str]:
     return [
         f"At these costs the cheapest policy almost never answers {listing([name])}: it is "
-        f"{share:.1%} of rows and {chosen:.1%} of answers. If that is not what you want, revisit the costs."
+        f"{share:.1%} of rows and {chosen:.1%} of answers. "
+        "If that is not what you want, revisit the costs."
         for name, share, chosen in zip(classes, shares, answered, strict=True)
         if chosen < 0.2 * share
     ]

@@ -1,10 +1,12 @@
 """New rows of a class, from a trained decoder and a few statistics of that class."""
 
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 from keras import ops
-from scipy.special import ndtr, ndtri
+from scipy.cluster.vq import kmeans2, vq
+from scipy.special import ndtr
 
 from keras_csvae.models.layers import Constants
 from keras_csvae.models.scaler import Scaler, indicator_codes, rise
@@ -14,15 +16,16 @@ from keras_csvae.tables.schema import Schema
 from keras_csvae.training.backend import Tensor
 
 FEWEST_ROWS = 4  # The statistics of fewer rows would all but be those rows.
-_SCORES = np.linspace(-3, 3, 25, dtype=np.float32)
+_CLUSTERS, _ROWS_A_CLUSTER = 8, 8
+_LEVELS = ndtr(np.linspace(-3, 3, 21))
 
 
 class Generator(Constants):
-    """For each member and class: a Gaussian in the latent space, and each column's quantiles.
+    """For each member and class: a few Gaussians in the latent space, and each column's quantiles.
 
     A latent draw is decoded, and given as much noise as the decoder fails to explain. That sets
-    how columns vary together. Each number is then read off the class's own quantiles, so skew,
-    spikes at zero and the range come out as in the data.
+    how columns vary together. Each number is then moved to the same quantile of the class's own
+    values, so skew, spikes at zero and the range come out as in the data.
     """
 
     in_engine = False
@@ -30,53 +33,79 @@ class Generator(Constants):
     def __init__(self, name: str, members: int, classes: int, latent: int, scaler: Scaler) -> None:
         shapes = {
             "rows": (),
-            "latent_mean": (latent,),
-            "latent_root": (latent, latent),
-            **dict.fromkeys(("decoded_mean", "residual_spread", "total_spread"), (scaler.width,)),
-            "quantiles": (len(_SCORES), scaler.numbers),
-            "rates": (scaler.width - scaler.numbers,),
-            "blank_scores": (scaler.flags,),
+            "cluster_starts": (_CLUSTERS,),  # Where each cluster's share of [0, 1] begins.
+            "latent_mean": (_CLUSTERS, latent),
+            "latent_root": (latent, _CLUSTERS, latent),
+            "residual_mean": (_CLUSTERS, scaler.width),
+            "residual_spread": (_CLUSTERS, scaler.numbers + scaler.flags),
+            "decoded_quantiles": (len(_LEVELS), scaler.numbers),
+            "quantiles": (len(_LEVELS), scaler.numbers),
+            "blank_above": (scaler.flags,),
+            "seen": (scaler.width - scaler.numbers,),
         }
         super().__init__(name, {key: np.zeros((members, classes, *s)) for key, s in shapes.items()})
         self.latent, self.numbers, self.flags = latent, scaler.numbers, scaler.flags
         self._keys = tuple(shapes)
 
     def adapt(
-        self,
-        rows: Rows,
-        trained_on: np.ndarray,
-        features: np.ndarray,
-        latents: np.ndarray,
-        decoded: np.ndarray,
-        scaler: Scaler,
+        self, rows: Rows, trained_on: np.ndarray, encoded: tuple[np.ndarray, ...], scaler: Scaler
     ) -> None:
         """`trained_on` is [members, rows]: a member's statistics use only its own training rows."""
+        features, latents, decoded = encoded
         arrays = {key: np.zeros(getattr(self, key).shape, np.float32) for key in self._keys}
-        raised = features[:, self.numbers :] > scaler.shift.numpy()[0]
+        arrays["cluster_starts"] += 2  # Clusters that are not used are never drawn.
+        raised = features[0, :, self.numbers :] > scaler.shift.numpy()[0]
+        fill, random = scaler.fill.numpy()[0], np.random.default_rng(0)
+        noise = random.standard_normal((len(rows), self.numbers + self.flags), np.float32)
         for member, label in np.ndindex(arrays["rows"].shape):
             own = np.flatnonzero(trained_on[member] & (rows.labels == label))
             if len(own) < FEWEST_ROWS:
                 continue
-            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(latents[member, own].T)))
-            output = decoded[member, own]
-            residual, rates = (features[own] - output).std(axis=0), raised[own].mean(axis=0)
-            found = {
-                "rows": len(own),
-                "latent_mean": latents[member, own].mean(axis=0),
-                "latent_root": (axes * np.sqrt(np.maximum(variances, 0))).T,
-                "decoded_mean": output.mean(axis=0),
-                "residual_spread": residual,
-                "total_spread": np.hypot(output.std(axis=0), residual) + 1e-6,
-                "quantiles": _quantiles(rows.numeric[own], scaler.fill.numpy()[0, 0]),
-                "rates": rates,
-                "blank_scores": np.clip(ndtri(1 - rates[: self.flags]), -1e3, 1e3),
-            }
-            for key, value in found.items():
-                arrays[key][member, label] = value
+            found = {key: array[member, label, ...] for key, array in arrays.items()}
+            output = self._fit_clusters(
+                found,
+                latents[member, own],
+                features[0, own],
+                decoded[member, own],
+                noise[own],
+                random,
+            )
+            blanks = raised[own, : self.flags].sum(axis=0)
+            ordered = np.sort(
+                np.vstack([output[:, self.numbers :], np.full(self.flags, -LARGEST)]), axis=0
+            )
+            found["blank_above"][:] = np.where(
+                blanks, ordered[-1 - blanks, range(self.flags)], LARGEST
+            )
+            found["decoded_quantiles"][:] = _quantiles(output[:, : self.numbers], fill)
+            found["quantiles"][:] = _quantiles(rows.numeric[own], fill)
+            found["seen"][:], found["rows"][...] = raised[own].any(axis=0), len(own)
         self.update(arrays)
 
+    def _fit_clusters(
+        self,
+        found: dict[str, np.ndarray],
+        latents: np.ndarray,
+        features: np.ndarray,
+        decoded: np.ndarray,
+        noise: np.ndarray,
+        random: np.random.Generator,
+    ) -> np.ndarray:
+        """Fill in one class's Gaussians, and return its rows as generation would decode them."""
+        output, start = np.empty_like(noise), 0
+        for index, own in enumerate(_clusters(latents, random)):
+            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(latents[own].T)))
+            residuals = features[own] - decoded[own]
+            mean, spread = residuals.mean(axis=0), residuals.std(axis=0)[: noise.shape[1]]
+            found["cluster_starts"][index], start = start / len(latents), start + len(own)
+            found["latent_mean"][index] = latents[own].mean(axis=0)
+            found["latent_root"][:, index] = (axes * np.sqrt(np.maximum(variances, 0))).T
+            found["residual_mean"][index], found["residual_spread"][index] = mean, spread
+            output[own] = (decoded[own] + mean)[:, : noise.shape[1]] + spread * noise[own]
+        return output
+
     def noise_width(self, schema: Schema) -> int:
-        return int(self.latent + self.numbers + self.flags + len(schema.categorical))
+        return int(self.latent + self.numbers + self.flags + 1 + len(schema.categorical))
 
     def rows_from(
         self,
@@ -86,59 +115,81 @@ class Generator(Constants):
         scaler: Scaler,
         schema: Schema,
     ) -> tuple[Tensor, Tensor]:
-        """Raw numbers and category codes from standard normal noise, [members, rows, noise_width]."""
+        """Raw numbers and codes from standard normal noise, [members, rows, noise_width]."""
         own = {key: ops.take(getattr(self, key).value, label, axis=1) for key in self._keys}
-        numbers, scored = self.numbers, self.numbers + self.flags
-        latent = (
-            ops.matmul(noise[..., : self.latent], own["latent_root"]) + own["latent_mean"][:, None]
+        members, numbers, scored = noise.shape[0], self.numbers, self.numbers + self.flags
+        draw, noise = noise[..., : self.latent], noise[..., self.latent :]
+        uniform = ops.clip(0.5 + 0.5 * ops.erf(noise[..., scored:] * 0.5**0.5), 1e-6, 1 - 1e-6)
+        begun = ops.sum(
+            ops.cast(uniform[..., :1] >= own["cluster_starts"][:, None], "float32"), axis=-1
         )
-        centred, noise = decode(latent) - own["decoded_mean"][:, None], noise[..., self.latent :]
-        scores = (
-            centred[..., :scored] + noise[..., :scored] * own["residual_spread"][:, None, :scored]
+        cluster = ops.cast(
+            ops.equal(begun[..., None], np.arange(1, _CLUSTERS + 1, dtype="f")), "float32"
         )
-        scores = scores / own["total_spread"][:, None, :scored]
-        quantiles = own["quantiles"][:, None]
-        slopes = (quantiles[:, :, 1:] - quantiles[:, :, :-1]) / (_SCORES[1] - _SCORES[0])
-        values = quantiles[:, :, 0] + rise(scores[..., :numbers], _SCORES[:, None], slopes)
-        whole, (low, high) = (
-            np.array([column.whole for column in schema.numeric], bool),
-            schema.ranges(),
+        shifts = ops.matmul(draw, ops.reshape(own["latent_root"], (members, self.latent, -1)))
+        shifts = (
+            ops.reshape(shifts, (members, -1, _CLUSTERS, self.latent)) + own["latent_mean"][:, None]
         )
+        decoded = decode(ops.sum(shifts * cluster[..., None], axis=2)) + ops.matmul(
+            cluster, own["residual_mean"]
+        )
+        values = decoded[..., :0]
+        if numbers:
+            noisy = decoded[..., :scored] + noise[..., :scored] * ops.matmul(
+                cluster, own["residual_spread"]
+            )
+            values = self._numbers(noisy, own, schema)
+        if not schema.categorical:
+            return values, ops.zeros_like(values[..., :0], dtype="int32")
+        raised = (decoded[..., numbers:] - scaler.shift.value) / ops.maximum(
+            scaler.gain.value, 1e-6
+        )
+        # A class keeps to its own categories; one that had only rare values may take any.
+        chances = ops.maximum(raised, 1e-3) * own["seen"][:, None] + 1e-12
+        return values, _codes(chances[..., self.flags :], uniform[..., 1:], schema)
+
+    def _numbers(self, noisy: Tensor, own: dict[str, Tensor], schema: Schema) -> Tensor:
+        knots, heights = own["decoded_quantiles"][:, None], own["quantiles"][:, None]
+        widths = ops.maximum(knots[:, :, 1:] - knots[:, :, :-1], 1e-6)
+        slopes = (heights[:, :, 1:] - heights[:, :, :-1]) / widths
+        values = heights[:, :, 0] + rise(noisy[..., : self.numbers], knots, slopes)
+        whole, (low, high) = np.array([column.whole for column in schema.numeric]), schema.ranges()
         values = ops.minimum(
             ops.maximum(ops.where(whole, ops.floor(values + 0.5), values), low), high
         )
-        if self.flags:
-            values = ops.where(scores[..., numbers:] > own["blank_scores"][:, None], np.nan, values)
-        if not schema.categorical:
-            return values, ops.zeros_like(values[..., :0], dtype="int32")
+        if not self.flags:
+            return values
+        return ops.where(noisy[..., self.numbers :] > own["blank_above"][:, None], np.nan, values)
 
-        slots = np.array(indicator_codes(schema))
-        span = slice(self.flags, self.flags + len(slots))
-        rates, gain = own["rates"][:, None, span], scaler.gain.value[..., span]
-        chances = rates + centred[..., numbers:][..., span] / ops.maximum(gain, 1e-6)
-        # A class keeps to its own categories; one that had only rare values may take any.
-        chances = ops.maximum(chances, 1e-3) * ops.cast(rates > 0, "float32") + 1e-12
-        uniform, codes = 0.5 + 0.5 * ops.erf(noise[..., scored:] / np.float32(np.sqrt(2))), []
-        for column in range(len(schema.categorical)):
-            first, last = np.flatnonzero(slots[:, 0] == column)[[0, -1]].tolist()
-            running = ops.cumsum(chances[..., first : last + 1], axis=-1)
-            passed = (
-                running[..., :-1]
-                < ops.clip(uniform[..., column, None], 1e-6, 1 - 1e-6) * running[..., -1:]
-            )
-            codes.append(
-                ops.take(
-                    slots[first : last + 1, 1].astype(np.int32),
-                    ops.sum(ops.cast(passed, "int32"), axis=-1),
-                )
-            )
-        return values, ops.stack(codes, axis=-1)
+
+def _codes(chances: Tensor, uniform: Tensor, schema: Schema) -> Tensor:
+    """Draw each text column's code in proportion to the chances of its one-hot slots."""
+    slots, codes = np.array(indicator_codes(schema), np.int32), []
+    for column in range(len(schema.categorical)):
+        first, last = np.flatnonzero(slots[:, 0] == column)[[0, -1]].tolist()
+        running = ops.cumsum(chances[..., first : last + 1], axis=-1)
+        passed = running < uniform[..., column, None] * running[..., -1:]
+        codes.append(
+            ops.take(slots[first : last + 1, 1], ops.sum(ops.cast(passed, "int32"), axis=-1))
+        )
+    return ops.stack(codes, axis=-1)
+
+
+def _clusters(latents: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
+    """Rows grouped by k-means, with no group so small that it would describe a single row."""
+    count = int(np.clip(len(latents) // _ROWS_A_CLUSTER, 1, _CLUSTERS))
+    centres = latents[random.choice(len(latents), count, replace=False)]
+    with warnings.catch_warnings(action="ignore"):  # An empty cluster is dropped below.
+        centres, nearest = kmeans2(latents, centres, iter=5, minit="matrix", check_finite=False)
+    large = centres[np.bincount(nearest, minlength=count) >= FEWEST_ROWS]
+    nearest = vq(latents, large, check_finite=False)[0]
+    groups = [np.flatnonzero(nearest == index) for index in np.unique(nearest)]
+    return groups if min(map(len, groups)) >= FEWEST_ROWS else [np.arange(len(latents))]
 
 
 def _quantiles(values: np.ndarray, fill: np.ndarray) -> np.ndarray:
-    """Each column's quantiles at the normal scores, ignoring blanks: [scores, columns]."""
+    """Each column's quantiles, ignoring blanks: [levels, columns]."""
     ordered = np.sort(np.where(np.abs(values) < LARGEST, values, np.nan), axis=0)
     last = np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)
-    ranks = np.round(ndtr(_SCORES)[:, None] * last).astype(int)
-    found = np.take_along_axis(ordered, ranks, axis=0)
+    found = np.take_along_axis(ordered, np.round(_LEVELS[:, None] * last).astype(int), axis=0)
     return np.where(np.isnan(found), fill, found)

@@ -100,6 +100,13 @@ class WaveEmbedding(MemberLayer):
             )
             self.phase = self.array_weight("phase", start[:, 1] / self._PACE, trainable=True)
 
+    def adapt(self, rows: int) -> None:
+        """Make the last wave finer where there are enough rows to learn from it."""
+        if self.numbers:
+            frequency = self.frequency.numpy()
+            frequency[:, :, -1] *= np.clip(rows / 1000, 1, 4)
+            self.frequency.assign(frequency)
+
     def call(self, x: Tensor, smooth: Tensor, kept: Tensor | None = None) -> Tensor:
         """`smooth` is 1 for numbers with more than two values; `kept` drops whole features."""
         gate = 1 + self._PACE * self.gate.value
@@ -126,7 +133,7 @@ class Constants(MemberLayer):
             setattr(self, key, self.array_weight(key, array, trainable=False))
         self.built = True
 
-    def update(self, arrays: Mapping[str, np.ndarray]) -> None:
+    def update(self, arrays: Mapping[str, Any]) -> None:
         for key, array in arrays.items():
             getattr(self, key).assign(np.asarray(array, dtype=np.float32))
 

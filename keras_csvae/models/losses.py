@@ -111,7 +111,8 @@ class CostSensitiveCrossentropy(keras.losses.Loss):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "CostSensitiveCrossentropy":
-        return cls(**config | {"costs": CostMatrix.from_config(config["costs"])})
+        settings = dict(config)
+        return cls(CostMatrix.from_config(settings.pop("costs")), **settings)
 
 
 @keras.saving.register_keras_serializable(package="keras_csvae")
@@ -150,4 +151,5 @@ class MeanCost(keras.metrics.Mean):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "MeanCost":
-        return cls(**config | {"costs": CostMatrix.from_config(config["costs"])})
+        settings = dict(config)
+        return cls(CostMatrix.from_config(settings.pop("costs")), **settings)

@@ -56,7 +56,8 @@ class MemberNetwork(keras.Model):
         known = [field.name for field in fields(self.SETTINGS)]
         if unknown := [key for key in settings if key not in known]:
             raise TypeError(
-                f"{type(self).__name__} has no setting {listing(unknown)}; it has {listing(known, 40)}."
+                f"{type(self).__name__} has no setting {listing(unknown)}; "
+                f"it has {listing(known, 40)}."
             )
         self.settings: Any = self.SETTINGS(**settings)
         self.settings.check()
@@ -234,7 +235,7 @@ class MemberNetwork(keras.Model):
         sample_weight: Any = None,
         training: bool = True,
     ) -> Tensor:
-        """The added losses plus psi * cross-entropy * w, averaged over members. `y` holds indices."""
+        """The added losses plus psi * cross-entropy * w, averaged over members."""
         terms = self._terms(ops.convert_to_tensor(y), y_pred, sample_weight)
         for name, tracker in self._compiled.terms.items():
             tracker.update_state(terms[name], sample_weight=ops.shape(y)[0])

@@ -14,7 +14,7 @@ from keras_csvae.training.backend import Tensor
 
 
 class Noise:
-    """Draws for tensors shaped [members, rows, columns]. `use` keeps one draw apart from another."""
+    """Draws for tensors shaped [members, rows, columns]. `use` keeps draws apart."""
 
     def __init__(self, keys: Tensor) -> None:
         self._keys = ops.cast(keys, "uint32")[:, None, None]

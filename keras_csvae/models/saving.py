@@ -133,9 +133,8 @@ def load_model(path: PathLike, *, compile: bool = True) -> Any:
             saved = json.loads(archive.read("config.json"))
             damaged = archive.testzip()
         if damaged or not str(saved.get("registered_name")).startswith(_PACKAGE):
-            raise InputError(
-                f"{path} is {'damaged' if damaged else 'a Keras model, but not one from keras-csvae'}."
-            )
+            fault = "damaged" if damaged else "a Keras model, but not one from keras-csvae"
+            raise InputError(f"{path} is {fault}.")
         _check_version(saved["config"])
         return keras.saving.load_model(Path(path).resolve(), compile=compile, safe_mode=True)
     except InputError:

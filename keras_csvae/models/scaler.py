@@ -60,9 +60,9 @@ class Scaler(Constants):
                 "smooth": smooth,
             }
             self.update({key: array[None, None] for key, array in arrays.items()})
-        rates = [column.blank_rate for column in schema.numeric][: self.flags]
-        rates += [np.mean(rows.codes[:, owner] == code) for owner, code in indicator_codes(schema)]
-        rates = np.pad(rates, (0, self.width - self.numbers - len(rates)))
+        seen = [column.blank_rate for column in schema.numeric][: self.flags]
+        seen += [np.mean(rows.codes[:, owner] == code) for owner, code in indicator_codes(schema)]
+        rates = np.pad(seen, (0, self.width - self.numbers - len(seen)))
         low, high = RANGES.get(
             self.scaling, (-_INDICATOR_GAIN * rates, _INDICATOR_GAIN * (1 - rates))
         )
@@ -75,7 +75,7 @@ class Scaler(Constants):
         values = values if len(values) else np.zeros(1)
         ranks = np.append(_QUANTILES if self.scaling == "rank" else [0, 1], [0.25, 0.5, 0.75])
         *at, lower, median, upper = values[np.round(ranks * (len(values) - 1)).astype(int)]
-        knots, smooth = np.array(at), np.count_nonzero(np.diff(values)) > 1
+        knots, smooth = np.array(at), bool(np.count_nonzero(np.diff(values)) > 1)
         if knots[0] == knots[-1]:
             return knots, np.zeros_like(knots), median, smooth
         if self.scaling != "rank":

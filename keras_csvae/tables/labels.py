@@ -93,6 +93,7 @@ def as_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
     if len(bad):
         raise InputError(
-            f"sample_weight must be finite and not negative; row {bad[0]} has {weights.flat[bad[0]]}."
+            "sample_weight must be finite and not negative; "
+            f"row {bad[0]} has {weights.flat[bad[0]]}."
         )
     return weights.ravel()

@@ -159,7 +159,7 @@ def days(column: pd.Series, day_first: bool | None = None) -> np.ndarray:
     spelt = pd.Series([text.strip() if looks_like_date(text) else None for text in texts])
     moments = pd.to_datetime(spelt, format="ISO8601", utc=True, errors="coerce")
     found = _since_1970(moments)
-    for index in np.flatnonzero(np.isnan(found) & spelt.notna()):
+    for index in np.flatnonzero(np.isnan(found) & spelt.notna()).tolist():
         first = bool(day_first and forms[index])
         moment = pd.to_datetime([spelt[index]], format="mixed", dayfirst=first, errors="coerce")
         found[index] = _since_1970(pd.Series(pd.to_datetime(moment, utc=True)))[0]

@@ -139,7 +139,7 @@ class TableFile:
         for grid in grids:
             cells = [pc.utf8_trim_whitespace(column) for column in grid.columns]
             filled = np.array([np.asarray(pc.fill_null(pc.not_equal(c, ""), False)) for c in cells])
-            keep = filled.any(axis=0)
+            keep = np.array(filled.any(axis=0))
             if not names:
                 if not keep.any():
                     continue
@@ -155,7 +155,8 @@ class TableFile:
                 if ragged.any():
                     fault = f"ends before column {name!r}" if name else "has a value under no name"
                     raise InputError(
-                        f"{self.name}: row {seen + ragged.argmax() + 1} {fault}. Each row needs one "
+                        f"{self.name}: row {seen + ragged.argmax() + 1} {fault}. "
+                        "Each row needs one "
                         f"cell for each name in the header: {listing(filter(None, names))}."
                     )
                 if name in columns:

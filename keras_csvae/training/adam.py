@@ -1,4 +1,4 @@
-"""The compiled training loop: up to a hundred-odd AdamW steps a call, with the data on the device."""
+"""The compiled training loop: many AdamW steps a call, with the data on the device."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -74,7 +74,7 @@ def train_jobs(
     for group in groups.values():
         count = math.ceil(len(group) / wave_capacity(jobs[group[0]]))
         for indices in np.array_split(group, count):
-            wave_jobs, wave_tests = ([items[i] for i in indices] for items in (jobs, tests))
+            wave_jobs, wave_tests = [jobs[i] for i in indices], [tests[i] for i in indices]
             yield from zip(
                 indices.tolist(), _train_wave(wave_jobs, wave_tests, size, watcher), strict=True
             )

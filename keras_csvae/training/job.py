@@ -45,7 +45,7 @@ class Stage:
 
     name: str
     weights: Sequence[keras.Variable]
-    names: Sequence[str]
+    names: tuple[str, ...]
     terms: Callable[..., dict[str, Tensor]]  # Of (x, y, sample_weight, training=True).
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import keras
@@ -170,12 +170,10 @@ class Wave:
         """Let each job judge the weights as they stand on its held-out rows."""
         logs: list[dict[str, float]] = [{} for _ in self.jobs]
         if self._held_out is not None:
-            logits, fetched = self._held_out(), []
+            logits, every = self._held_out(), cache(self.weights)  # Fetched only if one improved.
 
             def weights(members: slice) -> np.ndarray:
-                if not fetched:
-                    fetched.append(self.weights())
-                return np.array(fetched[0][members])
+                return np.array(every()[members])
 
             for index, job in enumerate(self.jobs):
                 if job.calibrates and not job.stopped:

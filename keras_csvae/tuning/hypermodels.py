@@ -101,7 +101,8 @@ class TableHyperModel(keras_tuner.HyperModel):
         if directions.get(objective.name) != objective.direction:
             raise InputError(
                 f"The tuner's objective cannot be {objective.name!r} ({objective.direction}). Pass "
-                f"objective=hypermodel.objective, choosing from {listing(OBJECTIVES)}. The training "
+                f"objective=hypermodel.objective, choosing from {listing(OBJECTIVES)}. "
+                "The training "
                 "loss will not do, since alpha and psi rescale it."
             )
 
@@ -115,7 +116,7 @@ class TableHyperModel(keras_tuner.HyperModel):
         callbacks: Any = (),
         **arguments: Any,
     ) -> dict[str, float]:
-        """Train one trial of a stock tuner; score it on `validation_data`, or on a fifth of the rows."""
+        """Train a stock tuner's trial; score it on `validation_data` or a fifth of the rows."""
         savers = [callback for callback in callbacks if isinstance(callback, SaveBestEpoch)]
         objective = savers[0].objective if savers else self.objective
         # The tuner's own hooks would force the slow loop, and save weights before they are final.

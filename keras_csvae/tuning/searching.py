@@ -10,8 +10,8 @@ from typing import Any
 import keras_tuner
 import numpy as np
 import pandas as pd
-from keras_tuner.src.distribute import utils as roles
 from keras_tuner.engine.trial import Trial
+from keras_tuner.src.distribute import utils as roles
 
 from keras_csvae.errors import InputError, check_number
 from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier
@@ -79,7 +79,7 @@ def search(
     lease: float = 60.0,
     verbose: bool = True,
 ) -> SearchResult:
-    """Search an estimator's settings by cross-validation. The first trial is the estimator as given.
+    """Search an estimator's settings by cross-validation, starting from those it was given.
 
     The given settings are dropped only if a trial beats them by two standard errors. When only
     alpha and psi are searched, the best trials that are level with each other become members of
@@ -100,7 +100,8 @@ def search(
     check_number("average", average, 1, whole=True)
     if not isinstance(estimator, CSVAEClassifier | SMOTESDAEClassifier):
         raise InputError(
-            f"search takes a CSVAEClassifier or a SMOTESDAEClassifier, not {type(estimator).__name__}."
+            "search takes a CSVAEClassifier or a SMOTESDAEClassifier, not "
+            f"{type(estimator).__name__}."
         )
     if roles.has_chief_oracle() and directory is None:
         raise InputError("A chief and its workers need a directory that they all share.")

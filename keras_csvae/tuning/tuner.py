@@ -8,8 +8,8 @@ import grpc
 import keras_tuner
 import numpy as np
 import pandas as pd
-from keras_tuner.src.distribute import utils as roles
 from keras_tuner.engine.trial import Trial, TrialStatus
+from keras_tuner.src.distribute import utils as roles
 
 from keras_csvae.errors import DivergedError, InputError, check_number
 from keras_csvae.evaluation.folds import each_warning_once
@@ -115,11 +115,13 @@ class WaveTuner(keras_tuner.Tuner):
                         pass
                 except grpc.RpcError:
                     raise ConnectionError(
-                        "The chief does not answer: it has finished or died. Finished trials are kept."
+                        "The chief does not answer: it has finished or died. "
+                        "Finished trials are kept."
                     ) from None
         if not self._is_worker() and not self.completed():
             raise DivergedError(
-                f"All {len(self.oracle.trials)} trials diverged. Search lower values of learning_rate, alpha or psi."
+                f"All {len(self.oracle.trials)} trials diverged. "
+                "Search lower values of learning_rate, alpha or psi."
             )
 
     def _lead(self) -> None:
@@ -179,7 +181,8 @@ class WaveTuner(keras_tuner.Tuner):
         saved = [self._journal.get(trial.hyperparameters.values) for trial in trials]
         if None in saved:
             raise InputError(
-                f"A worker's result is missing from {self.project_dir}. All processes must share that directory."
+                f"A worker's result is missing from {self.project_dir}. "
+                "All processes must share that directory."
             )
         shares = np.exp(np.mean([np.log(result[0] + 1e-30) for result in saved if result], axis=0))
         if np.isnan(shares).any():
