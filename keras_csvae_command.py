@@ -56,7 +56,8 @@ def _add_row_costs(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("TRUE", "ANSWER", "COL"),
-        help="take this cost from a column, row by row; repeatable",
+        help="take this cost from a column, row by row; repeatable. "
+        "Other cells come from --costs or the model, or else are 0 and 1",
     )
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from keras_csvae.errors import InputError, check_choice, check_number, listing
 from keras_csvae.files import PathLike
 from keras_csvae.tables import parse
+from keras_csvae.tables.chunks import typed_labels
 from keras_csvae.tables.labels import as_labels, as_weights, class_indices, find_classes
 from keras_csvae.tables.read import read_table
 from keras_csvae.tables.text import as_text, find_names, fold
@@ -73,7 +74,16 @@ class CostMatrix:
         Its cells are numbers, or level words that `alpha` and `low` price as in `from_levels`.
         """
         table = read_table(path)
-        grid = table.iloc[:, 1:].set_axis(table.iloc[:, 0].fillna("").tolist())
+        # The true classes are in the column whose cells repeat the header; as a rule the first.
+        headers = set(map(fold, table.columns))
+        side = max(
+            table, key=lambda name: len(set(map(fold, table[name])) & headers - {fold(name)})
+        )
+        grid = table.drop(columns=side).set_axis(typed_labels(table[side]).fillna("").tolist())
+        names = set(map(fold, grid.index))
+        grid = grid[
+            [name for name in grid if fold(name) in names or any(map(_is_price, grid[name]))]
+        ]
         if any(fold(cell) in LEVELS for cell in grid.to_numpy().ravel()):
             return cls.from_levels(grid, alpha=alpha, low=low)
         try:
@@ -272,6 +282,11 @@ def _numbers(classes: np.ndarray, cells: np.ndarray) -> np.ndarray:
             )
         values[true, predicted] = value
     return values
+
+
+def _is_price(cell: Any) -> bool:
+    """A column with no class's name and no such cell is a remark."""
+    return fold(cell) in LEVELS or any(map(str.isdecimal, as_text(cell).lstrip(" -$€£(")[:1]))
 
 
 def _is_empty(cell: Any) -> bool:

@@ -43,6 +43,11 @@ def decide(
     if classes is None:
         classes = (costs if isinstance(costs, CostMatrix) else CostMatrix(costs)).classes
     classes = np.asarray(classes)
+    if (classes != np.sort(classes)).any():
+        raise InputError(
+            "The classes, and the probabilities' columns, must be in sorted order; "
+            f"got {listing(classes)}."
+        )
     probabilities = np.atleast_2d(aligned_probabilities(probabilities, classes))
     table = cost_table(costs, classes, len(probabilities))
     expected = expected_costs(probabilities, table)
@@ -117,7 +122,7 @@ def with_prevalence(
     """
     named = class_indices(np.array(list(prevalence), dtype=object), classes, "The prevalences")
     given = np.array(list(prevalence.values()))
-    check_number("Each prevalence", given.tolist(), 1e-12, 1)
+    check_number("Each prevalence", given.tolist(), 1e-12, 1, many=True)
     rest = 1 - given.sum()
     if abs(rest) > 1e-6 if len(named) == len(classes) else rest <= 0:
         raise InputError(

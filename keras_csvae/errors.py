@@ -1,10 +1,17 @@
 """What the package raises and warns with."""
 
+import itertools
+import os
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_PACKAGE_FOLDER = f"{Path(__file__).parent}{os.sep}"
 
 
 class InputError(ValueError):
@@ -24,7 +31,10 @@ class DataWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
+    """Warn from the user's own line, not from inside the package."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = itertools.takewhile(lambda file: file.startswith(_PACKAGE_FOLDER), files)
+    warnings.warn(message, DataWarning, stacklevel=len(list(inside)) + 1)
 
 
 def listing(values: Iterable[Any], most: int = 8) -> str:
@@ -35,12 +45,20 @@ def listing(values: Iterable[Any], most: int = 8) -> str:
 
 
 def check_number(
-    name: str, value: Any, low: float = 0, high: float = np.inf, *, whole: bool = False
+    name: str,
+    value: Any,
+    low: float = 0,
+    high: float = np.inf,
+    *,
+    whole: bool = False,
+    many: bool = False,
 ) -> None:
-    """Refuse a setting that is not a number, or a list of numbers, with low <= value < high."""
+    """Refuse a setting that is not a number (with `many`, or a list) with low <= value < high."""
     array = np.asarray(value)
-    if array.dtype.kind not in ("iu" if whole else "iuf") or not np.all(
-        (low <= array) & (array < high)
+    if (
+        array.ndim > many
+        or array.dtype.kind not in ("iu" if whole else "iuf")
+        or not np.all((low <= array) & (array < high))
     ):
         kind = "a whole number" if whole else "a number"
         limit = "" if high == np.inf else f" and below {high:g}"

@@ -75,13 +75,18 @@ class Settings:
         check_choice("activation", self.activation, ("relu", "silu", "sigmoid", "tanh"))
         check_choice("scaling", self.scaling, ("rank", "symmetric", "unit"))
         check_choice("solver", self.solver, ("adamw", "adam", "lbfgs"))
+        check_choice("calibrate", self.calibrate, (True, False))
+        if not isinstance(self.columns, Mapping | None) or np.ndim(np.array(self.classes)) != (
+            self.classes is not None
+        ):
+            raise InputError("columns must be {name: kind}, and classes a list of labels.")
         for name in ("low", "psi", "learning_rate"):
-            check_number(name, getattr(self, name))
+            check_number(name, getattr(self, name), many=name == "psi")
         for name in ("input_dropout", "dropout"):
             check_number(name, getattr(self, name), 0, 1)
         for name in ("alpha", "noise", "weight_decay"):
             if getattr(self, name) is not None:
-                check_number(name, getattr(self, name))
+                check_number(name, getattr(self, name), many=name == "alpha")
         for name in ("epochs", "batch_size"):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), 1, whole=True)
@@ -149,6 +154,7 @@ class SDAESettings(Settings):
 
     def check(self) -> None:
         super().check()
+        check_choice("masking", self.masking, (True, False))
         check_number("corruption", self.corruption, 0, 1 if self.masking else np.inf)
         check_number("pretrain_epochs", self.pretrain_epochs, 0, whole=True)
 
@@ -156,7 +162,7 @@ class SDAESettings(Settings):
 def _check_layers(name: str, sizes: Any) -> None:
     if np.ndim(sizes) != 1 or not len(sizes):
         raise InputError(f"{name} must list layer sizes, such as (128, 64), not {sizes!r}.")
-    check_number(f"Each size in {name}", sizes, 1, 65537, whole=True)
+    check_number(f"Each size in {name}", sizes, 1, 65537, whole=True, many=True)
 
 
 _PLAIN: dict[str, Any] = {

@@ -81,6 +81,7 @@ def test_balanced_cost_is_one_minus_balanced_accuracy():
     "text",
     [
         ",no,yes\nno,0,1.5\nyes,4,0\n",
+        "yes,no,remarks,true\n1.5,0,checked,no\n0,4,,yes\n",
         "true;yes;no\r\nyes;-;4\r\nno;1,5;\r\n",
         "Costs in euros,,\n\ntrue, NO , Yes\nno,0,€1.50\nyes,€4.00,0\n",
     ],
@@ -105,7 +106,7 @@ def test_a_file_can_hold_the_papers_table_one(tmp_path):
 
 def test_class_names_from_a_file_match_integer_labels_in_numeric_order(tmp_path):
     (tmp_path / "c.csv").write_text(",10,2\n10,0,7\n2,1,0\n")
-    assert CostMatrix.from_file(tmp_path / "c.csv").for_classes([2, 10]).values.tolist() == [
+    assert CostMatrix.from_file(tmp_path / "c.csv").values.tolist() == [
         [0, 1],
         [7, 0],
     ]

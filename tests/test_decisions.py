@@ -63,6 +63,7 @@ def test_a_new_prevalence_follows_bayes_rule():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"classes": ["ok", "fraud", "watch"]}, "sorted order"),
         ({"capacity": {"nope": 1}}, "'nope'"),
         ({"capacity": {"fraud": 1.5}}, "share from 0.0 to 1.0"),
         ({"capacity": {"fraud": 1, "ok": 1, "watch": 1}}, "Leave one answer"),

@@ -8,6 +8,8 @@ from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from keras_csvae import CostMatrix, CSVAEClassifier, InputError, cross_validate, monitor, score
@@ -216,3 +218,17 @@ def test_monitor_names_each_kind_of_drift(fitted, change, message):
     drift = monitor(fitted, *change(*mixed_table(1000, seed=1)))
     assert drift.drifted
     assert pd.Series(drift.alerts).str.contains(message).any()
+
+
+def test_a_classifier_inside_a_pipeline_is_judged_by_its_own_costs():
+    (x, y), steep = blobs(), CostMatrix([[0, 1], [50, 0]])
+    pipeline = make_pipeline(StandardScaler(), CSVAEClassifier(steep, random_state=0, **SMALL)).fit(
+        x, y
+    )
+    assert score(pipeline, x, y).cost == pytest.approx(steep.mean_cost(y, pipeline.predict(x)))
+
+
+def test_repeats_deal_groups_of_unequal_size_anew():
+    groups = np.repeat(np.arange(20), np.arange(20) + 10)
+    splits = Experiment(*blobs(len(groups)), groups=groups).splits(2, repeats=3)
+    assert len({tuple(split.test) for split in splits}) == 6

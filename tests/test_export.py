@@ -191,6 +191,7 @@ def test_python_and_onnx_agree_on_random_schemas(tmp_path, seed):
 
 def test_export_refuses_what_it_cannot_do_safely(fitted, fitted_sdae, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "saved_model.pb").touch()
     for attempt, message in [
         (lambda: export.to_saved_model(fitted, tmp_path), "holds other files"),
         (lambda: export.to_onnx(CSVAEClassifier(), tmp_path / "m.onnx"), "fitted model"),
@@ -202,4 +203,4 @@ def test_export_refuses_what_it_cannot_do_safely(fitted, fitted_sdae, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             attempt()
-    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", "saved_model.pb"}

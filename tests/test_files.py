@@ -24,9 +24,15 @@ SAVED_AS = {
     "windows.csv": CLEAN.encode("cp1252"),
     "unicode.txt": CLEAN.replace(",", "\t").encode("utf-16"),
     "packed.tsv.gz": gzip.compress(CLEAN.replace(",", "\t").encode()),
+    "european titled.csv": b"Claims, March\n" + CLEAN.replace(",", ";").replace(".", ",").encode(),
+    "packed without saying.csv": gzip.compress(CLEAN.encode()),
     "european.csv": CLEAN.replace(",", ";").replace(".", ",").encode(),
     "titled [1].csv": f"Claims in March,,,,\n\n{CLEAN},,,,\n  \n".encode(),
     "noted.csv": f"Exported on Monday\n{CLEAN}".encode(),
+    "commented.csv": f"sep=,\n# Source: claims\n{CLEAN}".replace(
+        "label\n", "label\n-,,-,-,\n"
+    ).encode(),
+    "typeset.csv": CLEAN.replace("2 Road", "2\xa0 Road").encode(),
     "spaced.csv": CLEAN.replace(",", " , ").replace(" ,  , ", ",?,").encode(),
 }
 
@@ -45,13 +51,14 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, name):
     if name in SAVED_AS:
         (tmp_path / name).write_bytes(SAVED_AS[name])
     else:
-        (frame.to_excel if name.endswith("xlsx") else frame.to_parquet)(
-            tmp_path / name, index=False
-        )
+        indexed = frame.set_index("city")
+        (indexed.to_excel if name.endswith("xlsx") else indexed.to_parquet)(tmp_path / name)
     config, numeric, codes = encoded(tmp_path / name)
     assert (numeric, codes) == encoded(tmp_path / "clean.csv")[1:]
     assert numeric == [[1234.5, 0.25], [0, 1.125], [-20.25, 2.5]]
-    assert [c["categories"] for c in config["columns"][:2]] == [
+    assert [
+        [" ".join(text.split()) for text in c["categories"]] for c in config["columns"][:2]
+    ] == [
         ["#2 Road", "Oslo", "Zürich"],
         ["007", "012"],
     ]

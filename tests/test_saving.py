@@ -163,3 +163,14 @@ for metrics, callbacks in [(["accuracy"], []), (None, [keras.callbacks.Terminate
     np.testing.assert_allclose(np.load(tmp_path / "two.npy"), model.predict(frame), atol=2e-4)
     load_model(tmp_path / "m.keras").export(tmp_path / "m.onnx", format="onnx")
     assert (tmp_path / "m.onnx").exists()
+
+
+def test_a_fit_resumed_after_its_last_epoch_is_still_calibrated(table, tmp_path):
+    for _ in range(2):
+        model, backup = (
+            CSVAE(seed=0, **SMALL),
+            keras.callbacks.BackupAndRestore(str(tmp_path), delete_checkpoint=False),
+        )
+        history = model.fit(*table, class_weight={"fraud": 50}, callbacks=[backup], verbose=0)
+    assert history.epoch == []
+    np.testing.assert_allclose(model.predict(table[0]).mean(axis=0), [0.1, 0.7, 0.2], atol=0.04)

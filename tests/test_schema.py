@@ -172,3 +172,25 @@ def test_the_exported_pattern_matches_exactly_the_spellings_that_fold_alike(text
         r"\\x\{(\w+)\}", lambda code: f"\\U{int(code[1], 16):08x}", spellings_pattern([fold(text)])
     )
     assert bool(re.fullmatch(pattern, other)) == (fold(other) == fold(text))
+
+
+def test_row_ids_are_found_in_a_sample_of_a_large_table():
+    sample = pd.DataFrame({"row": np.arange(0, 10**6, 1000), "a": np.arange(1000) % 7})
+    assert [column.name for column in Schema.infer(sample, rows=10**6).used] == ["a"]
+
+
+def test_a_row_that_does_not_show_its_decimal_mark_follows_training():
+    european = Schema.infer(pd.DataFrame({"a": ["1.234,5", "2"], "b": ["1,5", "2"]}))
+    assert european.encode({"a": ["1.234"], "b": ["2"]}).numeric.tolist() == [[1234, 2]]
+    assert european.encode({"a": ["1.234"], "b": ["2.5"]}).numeric[0] == pytest.approx([1.234, 2.5])
+    assert (
+        Schema.infer(pd.DataFrame({"a": ["1,500,000", "3"]})).encode({"a": ["2,000"]}).numeric
+        == 2000
+    )
+    with pytest.raises(InputError, match="column 'a' may mark decimals or thousands"):
+        Schema.infer(pd.DataFrame({"a": ["1.234", "2.500"], "ticked": ["1,2", "2,3"]}))
+
+
+def test_numbered_columns_are_matched_by_their_numbers():
+    frame = pd.DataFrame([[1.5, 10], [2.5, 20]])
+    assert Schema.infer(frame).encode(frame[[1, 0]]).numeric.tolist() == [[1.5, 10], [2.5, 20]]

@@ -22,6 +22,8 @@ def say(message: Any) -> None:
 
 def check_outputs(arguments: Namespace, *names: str) -> None:
     """Before any long work: can the results be written, and would they replace an input?"""
+    if getattr(arguments, "output", None) == "-":
+        raise InputError("-o needs a file name. Leave it out for standard output.")
     inputs = [getattr(arguments, name, None) for name in ("data", "model", "costs", "compact")]
     taken = [Path(path).resolve() for path in inputs if path and Path(path).exists()]
     for path in filter(None, (getattr(arguments, name) for name in names)):

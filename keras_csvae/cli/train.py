@@ -41,7 +41,9 @@ def _estimator(arguments: Namespace) -> Any:
     for name, _, text in (setting.partition("=") for setting in arguments.set):
         check_choice("Each name in --set NAME=VALUE", name, estimator.get_params())
         try:
-            estimator.set_params(**{name: ast.literal_eval(text)})
+            estimator.set_params(
+                **{name: ast.literal_eval(text.capitalize() if text.isalpha() else text)}
+            )
         except (ValueError, SyntaxError):
             estimator.set_params(**{name: text})
     estimator.new_model()  # Refuses a bad setting before a large file is read.

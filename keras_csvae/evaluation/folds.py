@@ -54,28 +54,25 @@ def out_of_fold(
 ) -> tuple[list[np.ndarray], Any]:
     """Each split's test probabilities, and the Keras model or estimator of the last split."""
     results: list[Any] = [None] * len(splits)
-    with each_warning_once():
-        if not (isinstance(estimator, TableEstimator) and estimator.trains_in_one_job):
-            for index, split in enumerate(splits):
-                fitted = _fitted(estimator, experiment, split)
-                results[index] = probabilities_of(
-                    fitted, experiment.X(split.test), experiment.classes
+    if not (isinstance(estimator, TableEstimator) and estimator.trains_in_one_job):
+        for index, split in enumerate(splits):
+            fitted = _fitted(estimator, experiment, split)
+            results[index] = probabilities_of(fitted, experiment.X(split.test), experiment.classes)
+            on_fold()
+        return results, fitted
+    at_once = max(1, _CELLS_AT_ONCE // experiment.table.frame.size)
+    for start in range(0, len(splits), at_once):
+        jobs, tests = zip(
+            *(fold_job(estimator, experiment, s) for s in splits[start : start + at_once]),
+            strict=True,
+        )
+        for index, probabilities in train_jobs(jobs, tests):
+            if jobs[index].diverged:
+                raise DivergedError(
+                    "Training diverged in a fold. Lower the learning_rate, alpha or psi."
                 )
-                on_fold()
-            return results, fitted
-        at_once = max(1, _CELLS_AT_ONCE // experiment.table.frame.size)
-        for start in range(0, len(splits), at_once):
-            jobs, tests = zip(
-                *(fold_job(estimator, experiment, s) for s in splits[start : start + at_once]),
-                strict=True,
-            )
-            for index, probabilities in train_jobs(jobs, tests):
-                if jobs[index].diverged:
-                    raise DivergedError(
-                        "Training diverged in a fold. Lower the learning_rate, alpha or psi."
-                    )
-                results[start + index] = probabilities
-                on_fold()
+            results[start + index] = probabilities
+            on_fold()
     fitting.adopt(jobs[-1])
     return results, jobs[-1].model
 

@@ -8,7 +8,7 @@ _DRAWS, _MOST_UNITS = 2000, 1000
 
 def cost_draws(
     paid: np.ndarray,
-    worst: np.ndarray,
+    prices: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
     units: np.ndarray,
@@ -17,16 +17,19 @@ def cost_draws(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Plausible mean costs of several policies on the same rows, each [draws, policies].
 
-    Rows of one unit are reweighted together. In the first result the first policy also makes
-    a fraction of each class's worst mistake, since a rare class with no mistake in the sample
-    is not a class without mistakes. The second result lacks that, for fair differences.
+    Rows of one unit are reweighted together. In the first result the first policy also gives
+    half a best and half a worst answer in each class (Jeffreys' prior), since a few rows that
+    were all right, or all wrong, prove little. The second lacks that, for fair differences.
 
     Args:
         paid: what each policy paid for each row, [rows, policies].
-        worst: the dearest answer for each row.
+        prices: what each answer would cost for each row, [rows, classes].
         fixed_shares: hold the classes' shares fixed, as costs that follow from them require.
     """
     random = np.random.default_rng(0)
+    paid, prices, labels, units, weights = (
+        a[weights > 0] for a in (paid, prices, labels, units, weights)
+    )
     present, labels = np.unique(labels, return_inverse=True)
     units = np.unique(units, return_inverse=True)[1]
     # Random bundles of independent units are independent too, and far fewer.
@@ -41,13 +44,11 @@ def cost_draws(
     draws = draws.reshape(_DRAWS, classes, -1)
     totals, rows = np.bincount(labels, weights), np.bincount(labels)
     mass, spent = draws[..., :1], draws[..., 1:]
-    unseen = (
-        random.gamma(1 / classes if classes > 2 else 0.5, size=(_DRAWS, classes)) * totals / rows
-    )
+    extra = random.gamma(min(0.5, 2 / classes), size=(2, _DRAWS, classes)) * totals / rows
+    extremes = [np.bincount(labels, weights * p) / totals for p in (prices.min(1), prices.max(1))]
     cautious = spent.copy()
-    cautious[..., 0] += unseen * (
-        np.bincount(labels, weights * worst) / totals - spent[..., 0] / mass[..., 0]
-    )
+    cautious[..., 0] += (extra * np.array(extremes)[:, None]).sum(axis=0)
+    cautious[..., 0] *= mass[..., 0] / (mass[..., 0] + extra.sum(axis=0))
     scale = (
         totals[:, None] / totals.sum() / mass
         if fixed_shares

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy import stats
 
 from keras_csvae.errors import InputError, listing
-from keras_csvae.models.inference import infer
 from keras_csvae.tables.chunks import Chunk
 from keras_csvae.tables.rows import Rows
 
@@ -73,7 +72,7 @@ def monitor(model: Any, X: Any, y: Any = None) -> Drift:
     checks = {}
 
     if "reconstruction_error" in summary:
-        errors = infer(model, "member_errors", rows)
+        errors = model.infer("member_errors", rows)
         share = float((errors > summary["reconstruction_error_95"]).mean())
         checks["reconstruction error"] = (errors.mean(), summary["reconstruction_error"])
         checks["share of unusual rows"] = (share, 0.05)

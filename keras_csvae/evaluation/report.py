@@ -53,7 +53,9 @@ class Report:
     def _policies(self) -> dict[str, Outcomes]:
         own = self.outcomes
         shares = np.bincount(own.labels, own.weights, len(self.classes)) / own.weights.sum()
-        answer = np.full(len(own.labels), (own.weights @ own.prices).argmin())
+        totals = own.weights @ own.prices
+        cheapest = np.isclose(totals, totals.min(), rtol=1e-6, atol=0)  # Balanced costs tie.
+        answer = np.full(len(own.labels), np.where(cheapest, shares, -1).argmax())
         constant = Outcomes(
             own.labels,
             np.broadcast_to(shares, own.probabilities.shape),
@@ -75,7 +77,7 @@ class Report:
     def _draws(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """For each policy, draws of its cost followed by every policy's; cautious, then plain."""
         own, paid = self.outcomes, [policy.paid for policy in self._policies.values()]
-        rest = (own.prices.max(axis=1), own.labels, self._weights, self.units)
+        rest = (own.prices, own.labels, self._weights, self.units)
         return {
             name: cost_draws(np.column_stack([first, *paid]), *rest, fixed_shares=self.fixed_shares)
             for name, first in zip(self._policies, paid, strict=True)
@@ -106,7 +108,7 @@ class Report:
                 "log_loss": policy.log_loss(),
                 "calibration_error": policy.calibration_error(),
             }
-        return pd.DataFrame(rows).T
+        return pd.DataFrame(rows).T.round(14)
 
     @property
     def cost(self) -> float:

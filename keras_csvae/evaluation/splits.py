@@ -1,7 +1,7 @@
 """Stratified, repeated, grouped and time-ordered splits of a labelled table."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +77,9 @@ class Experiment:
     def splits(self, cv: Any, repeats: int = 1, seed: int = 0) -> list[Split]:
         """`cv` is a number of folds, a scikit-learn splitter, or (train, test) pairs."""
         check_number("repeats", repeats, 1, whole=True)
+        check_number("The seed", seed, 0, 2**32 - repeats + 1, whole=True)
+        if repeats > 1 and (self._moments is not None or not isinstance(cv, int | np.integer)):
+            raise InputError("Only a number of folds, not in time order, can be dealt again.")
         if isinstance(cv, int | np.integer):
             check_number("The number of folds", cv, 2, whole=True)
             pairs = [
@@ -84,8 +87,12 @@ class Experiment:
             ]
         elif hasattr(cv, "split"):
             pairs = list(cv.split(self.table.frame, self.labels, self.table.groups))
-        else:
+        elif isinstance(cv, Iterable):
             pairs = list(cv)
+        else:
+            raise InputError(
+                f"cv must be a number of folds, a splitter or (train, test) pairs, not {cv!r}."
+            )
         everything = np.arange(len(self.labels))
         if isinstance(cv, TimeSeriesSplit) and self._moments is None:
             self._moments = everything
@@ -147,7 +154,7 @@ class Experiment:
 def _time_ranks(times: Any, rows: int) -> np.ndarray:
     cells = times if isinstance(times, pd.Series) else pd.Series(np.asarray(times), name="times")
     kind = "number" if cells.dtype.kind in "iuf" else None
-    column = describe(cells, kind, None, named=False)
+    column = describe(cells, kind, None)
     if len(cells) != rows or column.kind not in ("number", "date") or column.blank_rate:
         raise InputError(
             f"Column {cells.name!r} must give each row a time, as a number or a "

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
 
 from keras_csvae.decisions import cost_table, expected_costs, is_per_row
 from keras_csvae.errors import InputError
 from keras_csvae.estimators import TableEstimator
 from keras_csvae.evaluation.baseline import BoostedTrees
-from keras_csvae.evaluation.folds import out_of_fold, probabilities_of
+from keras_csvae.evaluation.folds import each_warning_once, out_of_fold, probabilities_of
 from keras_csvae.evaluation.report import Report
 from keras_csvae.evaluation.scores import Outcomes, prices_for
 from keras_csvae.evaluation.splits import Experiment, Split
@@ -51,10 +53,16 @@ def cross_validate(
         random_state: deals the folds.
     """
     experiment = Experiment(X, y, sample_weight, groups, times)
-    costs = getattr(estimator, "costs", "balanced") if costs is None else costs
+    if not hasattr(estimator, "get_params"):
+        raise InputError(
+            "cross_validate takes a scikit-learn classifier, such as CSVAEClassifier, not a "
+            f"{type(estimator).__name__}."
+        )
+    core = _core(estimator)
+    costs = getattr(core, "costs", "balanced") if costs is None else costs
     table = cost_table(costs, experiment.classes, len(experiment.labels), experiment.totals)
     splits = experiment.splits(cv, repeats, random_state)
-    with progress_bar(len(splits) * (1 + baseline), "fold", verbose) as bar:
+    with each_warning_once(), progress_bar(len(splits) * (1 + baseline), "fold", verbose) as bar:
         found, fitted = out_of_fold(estimator, experiment, splits, bar.update)
         trees = BoostedTrees(getattr(estimator, "columns", None))
         rival = out_of_fold(trees, experiment, splits, bar.update)[0] if baseline else None
@@ -62,7 +70,7 @@ def cross_validate(
         "grouped" if groups is not None else "time-ordered" if times is not None else "stratified"
     )
     kind = kind if isinstance(cv, int) or kind != "stratified" else "given"
-    most_probable = isinstance(estimator, TableEstimator) and not estimator.calibrate
+    most_probable = isinstance(core, TableEstimator) and not core.calibrate
     method = f"{len(splits)} {kind} folds"
     return _report(
         experiment, splits, costs, table, (found, rival), fitted, method, beta, most_probable
@@ -87,8 +95,11 @@ def score(
     experiment = Experiment(
         X, y, sample_weight, groups, classes=model.classes if ours else np.sort(model.classes_)
     )
-    most_probable = ours and costs is None and not model.settings.calibrate
-    costs = getattr(model, "costs", "balanced") if costs is None else costs
+    core = _core(model)
+    most_probable = costs is None and not getattr(
+        getattr(core, "settings", core), "calibrate", True
+    )
+    costs = getattr(core, "costs", "balanced") if costs is None else costs
     rows = np.arange(len(experiment.labels))
     if not len(rows):
         raise InputError("The test table has no rows.")
@@ -98,6 +109,14 @@ def score(
     return _report(
         experiment, splits, costs, table, (found, None), model, "A test table", beta, most_probable
     )
+
+
+def _core(estimator: Any) -> Any:
+    """The classifier at the end of a pipeline or inside a search, which may have costs."""
+    while isinstance(estimator, Pipeline | BaseSearchCV):
+        inner = estimator[-1] if isinstance(estimator, Pipeline) else estimator.estimator
+        estimator = getattr(estimator, "best_estimator_", inner)
+    return estimator
 
 
 def outcomes_of(

@@ -64,7 +64,7 @@ def floor(
 ) -> Floor:
     if len(costs) > 1 or (precision is None and recall is None):
         raise InputError("A floor needs a precision or a recall, and one cost matrix for all rows.")
-    check_number("A floor", [precision or 0, recall or 0], 0, 1 + 1e-9)
+    check_number("A floor", [precision or 0, recall or 0], 0, 1 + 1e-9, many=True)
     label = int(class_indices([name], classes)[0])
     order, gains, cost_at = _ranked(outcomes, costs, label)
     hits = np.cumsum((outcomes.weights * (outcomes.labels == label))[order])

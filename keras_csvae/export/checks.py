@@ -14,7 +14,6 @@ from keras_csvae.decisions import expected_costs
 from keras_csvae.errors import ExportError
 from keras_csvae.export.graphs import Graph
 from keras_csvae.files import PathLike
-from keras_csvae.models.inference import infer
 from keras_csvae.tables.rows import Rows
 from keras_csvae.tables.text import as_text
 
@@ -88,7 +87,7 @@ def probe_table(graph: Graph, random: np.random.Generator) -> tuple[Arrays, Rows
     text = np.empty((2 * size, len(schema.categorical)), object)
     for index, column in enumerate(schema.categorical):
         seen = list(map(as_text, column.categories))
-        respelt = [f" {t.swapcase()}\t" for t in seen] + [
+        respelt = [f" {t.swapcase()}\t".replace(" ", "\xa0 ") for t in seen] + [
             unicodedata.normalize("NFD", t) for t in seen
         ]
         strange = ["", " ", "NA", "None", "nan", "never seen", "ünsëen 未见", f"{seen[0]}x"]
@@ -146,8 +145,8 @@ def _check_encoder(
     feed, rows = probe_table(graph, random)
     found = run(feed)
     wanted = {
-        "latent": infer(graph.model, "latent_means", rows),
-        "novelty": infer(graph.model, "member_errors", rows).mean(axis=1),
+        "latent": graph.model.infer("latent_means", rows),
+        "novelty": graph.model.infer("member_errors", rows).mean(axis=1),
     }
     return len(rows), max(
         _agree(name, found[name], own, 1e-4 * (1 + np.abs(own).max()))

@@ -159,7 +159,7 @@ def distil(
     model = getattr(model, "model_", model)
     model.require_built("distil it")
     check_number("steps", steps, 1, whole=True)
-    check_number("Each size in hidden", list(hidden), 1, whole=True)
+    check_number("Each size in hidden", list(hidden), 1, whole=True, many=True)
     random = np.random.default_rng(model.seed)
     rows = model.schema.encode(x)
     if len(rows) < 20:

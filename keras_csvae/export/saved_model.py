@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_csvae.errors import InputError
+from keras_csvae.errors import InputError, listing
 from keras_csvae.export.checks import Arrays, Exported, check, description, sidecar
 from keras_csvae.export.graphs import Graph, Tensors, graph_of
 from keras_csvae.export.text_patterns import bit_patterns
 from keras_csvae.files import PathLike, replacing
 from keras_csvae.tables.columns import UNSEEN, Column
+
+_OWN_FILES = ("saved_model.pb", "fingerprint.pb", "variables", "assets")
 
 
 def to_saved_model(
@@ -23,9 +25,10 @@ def to_saved_model(
     and `with_row_costs`.
     """
     graph, target = graph_of(model, part, text), Path(path)
-    if target.is_dir() and any(target.iterdir()) and not (target / "saved_model.pb").exists():
+    if others := [p.name for p in target.glob("*") if p.name not in _OWN_FILES]:
         raise InputError(
-            f"{path} holds other files, and an export replaces the whole folder. Name a new one."
+            f"{path} holds other files ({listing(others)}), and an export replaces the whole "
+            "folder. Name a new one."
         )
     with replacing(sidecar(path)) as card, replacing(path, folder=True) as draft:
         module = _module(graph)

@@ -12,7 +12,6 @@ from keras_csvae.decisions import cost_table, decide, with_prevalence
 from keras_csvae.errors import DivergedError, InputError
 from keras_csvae.models import fitting
 from keras_csvae.models.compiled import Compiled
-from keras_csvae.models.inference import infer
 from keras_csvae.models.losses import MeanCost
 from keras_csvae.models.saving import SavedNetwork
 from keras_csvae.tables.chunks import Chunk, chunk_reader, frames, is_stream
@@ -324,7 +323,7 @@ class TableClassifier(SavedNetwork):
 
     def predict_rows(self, rows: Rows, on_progress: Any = None) -> np.ndarray:
         """`predict` for rows that are already encoded."""
-        probabilities = infer(self, "probabilities", rows, on_progress)
+        probabilities = self.infer("probabilities", rows, on_progress)
         if self.memory.diverged or np.isnan(probabilities.sum()):
             raise DivergedError("This model's training diverged, so it cannot predict.")
         return probabilities

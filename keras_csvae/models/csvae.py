@@ -12,7 +12,6 @@ from keras_csvae.costs import CostMatrix
 from keras_csvae.errors import InputError, check_number, listing
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.generator import FEWEST_ROWS, Generator
-from keras_csvae.models.inference import infer
 from keras_csvae.models.noise import Noise
 from keras_csvae.settings import CSVAE_PAPER, CSVAESettings
 from keras_csvae.tables.labels import class_indices
@@ -128,12 +127,12 @@ class CSVAE(TableClassifier):
     def latent(self, x: Any) -> np.ndarray:
         """The latent means, [rows, members, latent]. Each member has a space of its own."""
         self.require_built("encode rows")
-        return infer(self, "latent_means", self.schema.encode(x))
+        return self.infer("latent_means", self.schema.encode(x))
 
     def novelty(self, x: Any) -> np.ndarray:
         """Each row's reconstruction error. It is high for rows unlike the training rows."""
         self.require_built("score novelty")
-        return np.asarray(infer(self, "member_errors", self.schema.encode(x)).mean(axis=1))
+        return np.asarray(self.infer("member_errors", self.schema.encode(x)).mean(axis=1))
 
     def study(self, job: Job) -> dict[str, Any]:
         """Learn what generation and monitoring need, so that they work without training rows."""

@@ -75,7 +75,7 @@ def adapt_body(model: Any, source: Source) -> None:
     if model.schema is None:
         if not len(source.sample):
             raise InputError("There are no rows to learn from, or every sample_weight is zero.")
-        schema = Schema.infer(source.sample.frame, model.settings.columns)
+        schema = Schema.infer(source.sample.frame, model.settings.columns, source.rows)
         rows = schema.encode(source.sample.frame)
         model.build_body(schema)
         model.scaler.adapt(rows, schema)
@@ -195,7 +195,7 @@ def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
         raise InputError(
             f'class_weight must be {{class: weight}} or "balanced", not {class_weight!r}.'
         )
-    check_number("Each class_weight", list(class_weight.values()), 1e-12)
+    check_number("Each class_weight", list(class_weight.values()), 1e-12, many=True)
     keys = np.array(list(class_weight), dtype=object)
     # Keras users key by index; that is safe where the classes are not numbers themselves.
     by_index = classes.dtype.kind == "U" and all(key in range(len(classes)) for key in keys)

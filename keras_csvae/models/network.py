@@ -14,6 +14,7 @@ from keras_csvae.costs import CostMatrix, as_costs
 from keras_csvae.errors import InputError, check_number, listing
 from keras_csvae.models.compiled import Compiled, as_expected
 from keras_csvae.models.fitting import Memory
+from keras_csvae.models.inference import Inference
 from keras_csvae.models.layers import Calibrator, Constants, MemberDense, WaveEmbedding
 from keras_csvae.models.losses import emphasis, weight_of_answer
 from keras_csvae.models.noise import Noise
@@ -94,6 +95,7 @@ class MemberNetwork(keras.Model):
         self.costs, self.classes = costs, costs.classes
         self.lean = Constants("lean", self.lean_values(self.settings, costs))
         self.calibration = Calibrator("calibration", len(self.classes))
+        self.infer = Inference(self, self.member_weights() if self._is_ours else self.weights)
         self.built = True
 
     def dense(

@@ -1,6 +1,7 @@
 """Labelled rows as the user gave them: all at once, or in a stream of batches."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from keras_csvae.errors import InputError
 from keras_csvae.files import PathLike
 from keras_csvae.tables import parse
 from keras_csvae.tables.frames import as_frame, take_column
-from keras_csvae.tables.labels import as_labels, as_weights, class_indices
+from keras_csvae.tables.labels import as_labels, as_weights, class_indices, find_classes
 from keras_csvae.tables.read import BATCH_CELLS, TableFile
 from keras_csvae.tables.rows import Rows
 from keras_csvae.tables.schema import Schema
@@ -67,17 +68,20 @@ class Chunk:
 class LabelledFile:
     """A table file and its target column, to pass as `x` when the table may not fit in memory.
 
-    >>> model.fit(LabelledFile("claims.parquet", target="fraud"))  # doctest: +SKIP
+    `predict` needs no target.
     """
 
-    def __init__(self, path: PathLike, target: str) -> None:
+    def __init__(self, path: PathLike, target: str | None = None) -> None:
         self.file, self.target = TableFile(path), target
 
-    def __iter__(self) -> Iterator[tuple[pd.DataFrame, pd.Series]]:
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
         spellings: dict[str, Any] = {}
         for frame in self.file.frames():
-            frame, target = take_column(frame, self.target)
-            yield frame, typed_labels(target, spellings)
+            if self.target is None:
+                yield (frame,)
+            else:
+                features, target = take_column(frame, self.target)
+                yield features, typed_labels(target, spellings)
 
 
 def typed_labels(cells: pd.Series, spellings: dict[str, Any] | None = None) -> pd.Series:
@@ -89,6 +93,8 @@ def typed_labels(cells: pd.Series, spellings: dict[str, Any] | None = None) -> p
     keys = [fold(text) for text in texts]
     counts = Counter(dict(enumerate(np.bincount(indices, minlength=len(texts)))))
     filled = [key for key in keys if key not in BLANKS]
+    if len(filled) > 12 and all(re.fullmatch(r"-?\d*\.?\d+", key) for key in filled):
+        find_classes([float(key) for key in filled])  # Refuses a measurement as continuous.
     whole = not any(isinstance(known, str) for known in spellings.values()) and all(
         key.removeprefix("-").isdecimal() and key == str(int(key)) for key in filled
     )

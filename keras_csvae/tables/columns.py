@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from keras_csvae.errors import InputError
 from keras_csvae.tables import parse
 from keras_csvae.tables.text import BLANKS, fold
 
@@ -33,6 +34,7 @@ class Column:
     high: float = 0.0
     whole: bool = False
     day_first: bool | None = None
+    decimal_mark: str | None = None
 
     @cached_property
     def codes_by_key(self) -> dict[str, int]:
@@ -50,7 +52,13 @@ class Column:
     def values(self, cells: pd.Series, mark: str | None) -> np.ndarray:
         if self.kind == "date":
             return parse.days(cells, self.day_first)
-        return parse.booleans(cells) if self.kind == "boolean" else parse.numbers(cells, mark)
+        return parse.booleans(cells) if self.kind == "boolean" else self._numbers(cells, mark)
+
+    def _numbers(self, cells: pd.Series, mark: str | None) -> np.ndarray:
+        """Cells that do not show their decimal mark follow their table, or else training."""
+        if not parse.holds_numbers(cells.dtype) and "," in (mark, self.decimal_mark):
+            mark = parse.decimal_mark([cells], 5000) or mark
+        return parse.numbers(cells, mark or self.decimal_mark)
 
     def restore(self, encoded: np.ndarray) -> Any:
         """Turn values or codes back into cells of the column's own type."""
@@ -66,8 +74,13 @@ class Column:
         return pd.Series(values).astype(nullable if self.blank_rate else plain)
 
 
-def describe(cells: pd.Series, kind: str | None, mark: str | None, *, named: bool) -> Column:
-    """Study a column, guessing its kind unless one is declared."""
+def describe(
+    cells: pd.Series, kind: str | None, mark: str | None, *, table_rows: int = 0
+) -> Column:
+    """Study a column, guessing its kind unless one is declared.
+
+    `cells` may be a sample of `table_rows` rows. With 0, numbers are never taken for row ids.
+    """
     declared = kind is not None
     kind, reason = (kind, "declared") if kind else _guess_kind(cells, mark)
     column = Column(str(cells.name), kind, reason)
@@ -77,6 +90,21 @@ def describe(cells: pd.Series, kind: str | None, mark: str | None, *, named: boo
         return _with_categories(column, cells, declared)
     if kind == "date" and cells.dtype.kind != "M":
         column = replace(column, day_first=parse.day_comes_first(parse.distinct(cells)[1]))
+    if kind == "number" and not parse.holds_numbers(cells.dtype):
+        own = parse.decimal_mark([cells], 5000)
+        if (
+            mark == ","
+            and own is None
+            and not declared
+            and cells.astype(str).str.contains(".", regex=False).any()
+        ):
+            raise InputError(
+                f"The points in column {cells.name!r} may mark decimals or thousands, since other "
+                "columns have decimal commas. "
+                "Remove thousands separators, or declare this column a number to read them as such."
+            )
+        mark = own or mark
+        column = replace(column, decimal_mark=mark)
     values = column.values(cells, mark)
     finite = values[np.abs(values) < LARGEST]
     if not len(finite):
@@ -88,7 +116,12 @@ def describe(cells: pd.Series, kind: str | None, mark: str | None, *, named: boo
         high=float(finite.max()),
         whole=bool((finite == finite.round()).all() and np.abs(finite).max() < 2**62),
     )
-    if named and not declared and kind == "number" and _counts_rows(column, values):
+    if (
+        table_rows
+        and not declared
+        and kind == "number"
+        and _counts_rows(column, values, table_rows)
+    ):
         return Column(column.name, "ignore", "it looks like row ids")
     return column
 
@@ -134,11 +167,11 @@ def _reads_as_numbers(cells: pd.Series, texts: list[str], mark: str | None) -> b
     )
 
 
-def _counts_rows(column: Column, values: np.ndarray) -> bool:
+def _counts_rows(column: Column, values: np.ndarray, table_rows: int) -> bool:
     """Whole numbers that never repeat, and are either packed tight or named like an id."""
     if len(values) < 30 or not column.whole or column.blank_rate:
         return False
-    packed = column.high - column.low < 2 * len(values)
+    packed = column.high - column.low < 2 * table_rows
     return (packed or bool(_ID_NAME.search(column.name))) and len(np.unique(values)) == len(values)
 
 

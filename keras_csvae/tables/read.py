@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keras_csvae.errors import InputError, listing
+from keras_csvae.errors import InputError, listing, warn
 from keras_csvae.files import PathLike
 from keras_csvae.tables.frames import MAX_COLUMNS, as_frame
 from keras_csvae.tables.text import as_text
@@ -24,8 +24,10 @@ from keras_csvae.tables.text import as_text
 BATCH_CELLS = 2_000_000
 MAX_DECODED_BYTES = 128 * 2**20  # Larger text files are read in place, and must be UTF-8.
 _SPARE_COLUMNS = 4
-# Left to guess these, DuckDB takes rows for comments or titles and drops them in silence.
-_DIALECT = "header=false, all_varchar=true, comment='', quote='\"', escape='\"', skip=0"
+_HEAD_CHARACTERS = 2**19
+# Left to guess the layout, DuckDB takes rows for comments or titles and drops them in silence.
+_READ_CELLS = """from read_csv(?, delim=?, columns=?, auto_detect=false, header=false, quote='"',
+    escape='"', null_padding=true, nullstr=chr(1), parallel=false)"""
 
 
 class TableFile:
@@ -70,20 +72,22 @@ class TableFile:
             if not file.metadata.num_rows:
                 yield file.schema_arrow.empty_table().to_pandas()
             for batch in file.iter_batches(max(1, BATCH_CELLS // max(1, len(file.schema)))):
-                yield batch.to_pandas()
+                frame = batch.to_pandas()
+                yield frame.reset_index() if any(frame.index.names) else frame
 
     def _sheet(self) -> Iterator[pa.Table]:
         from python_calamine import CalamineWorkbook
 
         with CalamineWorkbook.from_path(self.path) as book:
             every = (book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names)
-            sheets = [sheet for sheet in every if sheet.height]
+            sheets = sorted((s for s in every if s.height), key=lambda s: -s.height * s.width)
             if len(sheets) > 1:
-                names = listing(sheet.name for sheet in sheets)
-                raise InputError(
-                    f"{self.name} has the sheets {names}. Save the table's sheet alone."
-                )
-            for sheet in sheets:
+                first, second = (sheet.height * sheet.width for sheet in sheets[:2])
+                found = f"{self.name} has the sheets {listing(sheet.name for sheet in sheets)}."
+                if second > first / 2:
+                    raise InputError(f"{found} Save the table's sheet alone.")
+                warn(f"{found} Only the largest, {sheets[0].name!r}, was read.")
+            for sheet in sheets[:1]:
                 columns = zip(*sheet.to_python(), strict=True)
                 yield pa.table({str(i): list(map(as_text, c)) for i, c in enumerate(columns)})
 
@@ -91,10 +95,11 @@ class TableFile:
     def _utf8_path(self) -> str:
         import ftfy
 
-        if self.path.is_file() and self.path.stat().st_size > MAX_DECODED_BYTES:
-            return str(self.path.resolve())
-        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
-        with sys.stdin.buffer if str(self.path) == "-" else opener(self.path, "rb") as stream:
+        with sys.stdin.buffer if str(self.path) == "-" else self.path.open("rb") as file:
+            packed = file.peek(2).startswith(b"\x1f\x8b")  # type: ignore[union-attr]
+            if not packed and self.path.is_file() and self.path.stat().st_size > MAX_DECODED_BYTES:
+                return str(self.path.resolve())
+            stream: Any = gzip.open(file) if packed else file  # noqa: SIM115
             data = stream.read(MAX_DECODED_BYTES + 1)
             self._scratch = tempfile.TemporaryDirectory()
             copy = Path(self._scratch.name, "table.csv")
@@ -109,26 +114,26 @@ class TableFile:
 
     def _delimited(self) -> Iterator[pa.Table]:
         """The cells of a text file. An empty cell is "", and one that its line lacks is null."""
+        import clevercsv
         import duckdb
 
-        if not Path(self._utf8_path).stat().st_size:
+        with Path(self._utf8_path).open(encoding="utf-8-sig") as file:
+            head = file.read(_HEAD_CHARACTERS)
+        lines = head.splitlines(keepends=True)[:100]
+        if not lines:
             return
-        path = glob.escape(self._utf8_path)
+        dialect = clevercsv.Detector().detect("".join(lines)[: 2**15], delimiters=list(",;\t|"))
+        delimiter = (dialect and dialect.delimiter) or ","
+        width = max(map(len, clevercsv.reader(lines, delimiter=delimiter, quotechar='"'))) or 1
+        if width > MAX_COLUMNS:
+            raise InputError(f"{self.name} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
         with duckdb.connect(config={"threads": 1, "memory_limit": "1GB"}) as database:
             database.execute("set enable_progress_bar = false")
-            sniff = (
-                f"select Delimiter, len(Columns) from sniff_csv(?, {_DIALECT}, ignore_errors=true)"
-            )
-            [(delimiter, width)] = database.execute(sniff, [path]).fetchall()
-            if width > MAX_COLUMNS:
-                raise InputError(
-                    f"{self.name} has {width:,} columns; the limit is {MAX_COLUMNS:,}."
-                )
             # Spare columns let a row that is too long be reported by its number.
             columns = {str(index): "VARCHAR" for index in range(width + _SPARE_COLUMNS)}
-            options = "auto_detect=false, null_padding=true, parallel=false, nullstr=chr(1)"
-            query = f"from read_csv(?, {_DIALECT}, {options}, delim=?, columns=?)"
-            cells = database.sql(query, params=[path, delimiter, columns])
+            cells = database.sql(
+                _READ_CELLS, params=[glob.escape(self._utf8_path), delimiter, columns]
+            )
             for batch in cells.to_arrow_reader(max(200, BATCH_CELLS // width)):
                 yield pa.Table.from_batches([batch])
 
@@ -140,6 +145,10 @@ class TableFile:
             cells = [pc.utf8_trim_whitespace(column) for column in grid.columns]
             filled = np.array([np.asarray(pc.fill_null(pc.not_equal(c, ""), False)) for c in cells])
             keep = np.array(filled.any(axis=0))
+            if not names:  # A row of dashes under the header is a rule, or stands for no units.
+                keep &= ~np.all(
+                    [pc.fill_null(pc.match_substring_regex(c, "^-*$"), True) for c in cells], axis=0
+                )
             if not names:
                 if not keep.any():
                     continue

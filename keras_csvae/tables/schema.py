@@ -35,8 +35,10 @@ class Schema:
         self.positions = [positions[c.name] for c in self.used]
 
     @classmethod
-    def infer(cls, frame: pd.DataFrame, kinds: Mapping[Any, str] | None = None) -> "Schema":
-        """Study the training rows. Columns that cannot be used are set aside with a warning."""
+    def infer(
+        cls, frame: pd.DataFrame, kinds: Mapping[Any, str] | None = None, rows: int = 0
+    ) -> "Schema":
+        """Study the training rows, or a sample of `rows` of them. Useless columns are set aside."""
         kinds, named = kinds or {}, has_names(frame)
         for name, kind in kinds.items():
             check_choice(f"The kind of column {name!r}", kind, KINDS)
@@ -44,7 +46,10 @@ class Schema:
         cells = [column for _, column in frame.items()]
         mark = parse.decimal_mark(c for c in cells if c.dtype.kind in "OU")
         schema = cls(
-            [describe(c, declared.get(i), mark, named=named) for i, c in enumerate(cells)],
+            [
+                describe(c, declared.get(i), mark, table_rows=named * (rows or len(frame)))
+                for i, c in enumerate(cells)
+            ],
             named=named,
         )
         aside = [
@@ -79,7 +84,10 @@ class Schema:
         return Rows.of(self._numbers(frame, numeric), self._codes(frame, categorical), **known)
 
     def _locate(self, frame: pd.DataFrame) -> list[int]:
-        if self.named and has_names(frame):
+        renumbered = frame.columns.dtype.kind in "iu" and sorted(frame.columns) == list(
+            range(frame.shape[1])
+        )
+        if has_names(frame) and (self.named or renumbered):
             if frame.columns.tolist() == self._names:
                 return self.positions
             return find_columns(frame, [c.name for c in self.used])

@@ -24,8 +24,8 @@ def as_text(value: Any) -> str:
 
 
 def fold(value: Any) -> str:
-    """The key that is equal for spellings differing in case, outer spaces or accent encoding."""
-    text = as_text(value).strip()
+    """The key that is equal for spellings differing in case, spacing or accent encoding."""
+    text = " ".join(as_text(value).split())
     if text.isascii():
         whole = _WHOLE_WITH_POINT.fullmatch(text)
         return whole[1] if whole else text.lower()
@@ -60,6 +60,8 @@ def _key_pattern(key: str) -> str:
 
 
 def _letter_pattern(letter: str) -> str:
+    if letter == " ":
+        return _any_of(_spaces()) + "+"
     parts = unicodedata.normalize("NFD", letter)
     whole = _any_of(_letters_by_key().get(parts, "") + letter)
     return whole if len(parts) == 1 else f"(?:{whole}|{''.join(map(_letter_pattern, parts))})"

@@ -48,7 +48,11 @@ def _trace(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable
     if not ON_JAX:
         specs = tf.nest.map_structure(lambda a: tf.TensorSpec(a.shape, a.dtype), arguments)
         compiled = tf.function(function, jit_compile=True, autograph=False)
-        return compiled.get_concrete_function(*specs)
+        concrete = compiled.get_concrete_function(*specs)
+        # The key has settled the shapes, and checking them again costs a millisecond a call.
+        return lambda *given: concrete.inference_fn.call_preflattened(
+            [*map(tf.convert_to_tensor, tf.nest.flatten(given)), *concrete.captured_inputs]
+        )
     # Like TensorFlow, compile on the first call, so that two programs can compile side by side.
     executable, lock = cache(jax.jit(function).lower(*arguments).compile), threading.Lock()
 

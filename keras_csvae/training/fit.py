@@ -216,7 +216,8 @@ class _Keeper(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         if self._stale:
             self._pull()
-        if self.model.optimizer.use_ema:  # The averaged weights have only now been put in place.
+        # Averaged weights have only now been put in place, and a resumed fit may have run no epoch.
+        if self.model.optimizer.use_ema or not self.logs:
             self._job.best, self._job.stopped = None, False
             self._wave.review(self._job.feed.epochs - 1)
         self._push(best=True)

@@ -14,9 +14,12 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 14_000, 2_000_000
 
 def row_draws(rows: Rows, seed: int) -> np.ndarray:
     """A number in [0, 1) for each row that depends on its content, not on its position."""
-    numeric = np.nan_to_num(rows.numeric + np.float32(0), nan=-1e37).view(np.int32)
+    # Adding 0 makes -0.0 and 0.0 alike, and the layout makes each column one run of memory.
+    numeric = np.add(rows.numeric, np.float32(0), order="F")
+    if not np.isfinite(numeric).all():
+        numeric = np.nan_to_num(numeric, copy=False, nan=-1e37)
     hashes = np.full(len(rows), seed, dtype=np.uint64)
-    for column in (*numeric.T, *rows.codes.T, rows.labels):
+    for column in (*numeric.view(np.int32).T, *rows.codes.T, rows.labels):
         hashes = (hashes ^ (hashes >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
         hashes += column.astype(np.uint64)
     return (tell_copies_apart(hashes) >> np.uint64(11)) / 2.0**53
@@ -31,9 +34,12 @@ def group_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) -
     sizes = np.bincount(groups)
     rarest = np.full(len(sizes), np.inf)
     np.minimum.at(rarest, groups, np.bincount(labels)[labels])
-    order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), -sizes, rarest))
-    lap, place = np.divmod(np.argsort(order), folds)
-    return np.where(lap % 2, folds - 1 - place, place)
+    random = np.random.default_rng(seed)
+    order = np.lexsort((random.random(len(sizes)), -sizes, rarest))
+    # Each run of `folds` like groups goes to different folds, in an order of its own.
+    laps = random.permuted(np.tile(np.arange(folds), (len(sizes) // folds + 1, 1)), axis=1)
+    laps[0] = np.arange(folds)  # So that the first folds have groups even if there are few.
+    return laps.ravel()[np.argsort(order)]
 
 
 def validation_rows(
