@@ -109,9 +109,7 @@ def main():
         for method, own in found.items():
             rows[method] = own[index]
             if method in PRINTED:
-                rows["&nbsp; as printed" + " " * len(rows)] = np.array(PRINTED[method])[
-                    index, places
-                ]
+                rows[f"{method}, as printed"] = np.array(PRINTED[method])[index, places]
         frame = pd.DataFrame(rows, options.tables).T
         show(title, frame.assign(mean=frame.mean(axis=1, skipna=False)))
     if found.keys() == METHODS.keys() and options.tables == tables.SDAE_PAPER:

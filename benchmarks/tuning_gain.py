@@ -7,15 +7,15 @@ import pandas as pd
 from sklearn.model_selection import StratifiedKFold
 
 from benchmarks import tables
-from benchmarks.harness import arguments, cached, show
+from benchmarks.harness import RESULTS, arguments, cached, show
 from keras_csvae import CSVAEClassifier, tuning
 
 TABLES = ["breast", "german", "heart", "ionosphere", "pima", "sonar", "wpbc", "oil_spill"]
 
 
-def one_fold(x, y, train, test):
+def one_fold(x, y, train, test, directory):
     default, data = CSVAEClassifier(random_state=0), (x.iloc[train], y[train])
-    tuned = tuning.search(default, *data, cv=3, verbose=False).best_estimator
+    tuned = tuning.search(default, *data, cv=3, directory=directory, verbose=False).best_estimator
     return [model.predict_proba(x.iloc[test]) for model in (default.fit(*data), tuned)]
 
 
@@ -25,7 +25,11 @@ def main():
         x, y = tables.load(options.data, name)
         splits = list(StratifiedKFold(3, shuffle=True, random_state=0).split(x, y))
         parts = [
-            cached("tuning", f"{name}, {k}", partial(one_fold, x, y, *splits[k]))
+            cached(
+                "tuning",
+                f"{name}, {k}",
+                partial(one_fold, x, y, *splits[k], RESULTS / "searches" / f"{name}, {k}"),
+            )
             for k in options.folds
         ]
         truth = np.concatenate([y[splits[k][1]] for k in options.folds])

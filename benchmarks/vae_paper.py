@@ -142,6 +142,16 @@ class Study:
                 -1
             ]
         }
+        # In the authors' script the cost cannot vary by row, so in effect it has no costs.
+        plain, carried = (
+            [CSVAEClassifier.paper(random_state=0)],
+            self.leaky("leak, no costs", [CostMatrix.equal(CLASSES)] * 4),
+        )
+        ours |= {"paper preset, no costs": self.sound("no costs", plain)[0]}
+        ours |= {
+            "no costs, leak across folds": carried[0],
+            "no costs, leak across folds and four cells": carried[-1],
+        }
         ours |= {"our default": self.default_by_assignment()[0]}
         rows = {}
         for name, found in (self.baselines() | ours).items():

@@ -138,10 +138,10 @@ def test_the_winners_score_is_not_the_one_it_was_picked_on():
 
 def test_the_defaults_give_way_only_to_a_clear_gain():
     noisy = np.array([[0.5, 0.3, 0.4], [0.3, 0.4, 0.4], [0.9, 0.9, 0.9]])
-    assert choose(noisy.mean(axis=1), noisy, True, 1) == [0]
-    assert choose(noisy.mean(axis=1), noisy, True, 4) == [0, 1]
+    assert choose(noisy.mean(axis=1), np.array([3, 2, 1]), noisy, True, 1) == [0]
+    assert choose(noisy.mean(axis=1), np.array([3, 2, 1]), noisy, True, 4) == [0, 1]
     clear = np.array([[0.5, 0.51, 0.5], [0.3, 0.3, 0.31]])
-    assert choose(clear.mean(axis=1), clear, True, 4) == [1]
+    assert choose(clear.mean(axis=1), np.array([1, 2]), clear, True, 4) == [1]
 
 
 def test_more_trials_build_no_models_and_compile_nothing(monkeypatch):

@@ -46,15 +46,16 @@ def cost_draws(
     mass, spent = draws[..., :1], draws[..., 1:]
     extra = random.gamma(min(0.5, 2 / classes), size=(2, _DRAWS, classes)) * totals / rows
     extremes = [np.bincount(labels, weights * p) / totals for p in (prices.min(1), prices.max(1))]
-    cautious = spent.copy()
-    cautious[..., 0] += (extra * np.array(extremes)[:, None]).sum(axis=0)
-    cautious[..., 0] *= mass[..., 0] / (mass[..., 0] + extra.sum(axis=0))
-    scale = (
-        totals[:, None] / totals.sum() / mass
-        if fixed_shares
-        else 1 / mass.sum(axis=1, keepdims=True)
-    )
-    return (cautious * scale).sum(axis=1), (spent * scale).sum(axis=1)
+    more_mass = mass + extra.sum(axis=0)[..., None]
+    cautious = spent * more_mass / mass
+    cautious[..., 0] = spent[..., 0] + (extra * np.array(extremes)[:, None]).sum(axis=0)
+
+    def mean(spent: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        if fixed_shares:
+            return np.average(spent / mass, axis=1, weights=totals)
+        return spent.sum(axis=1) / mass.sum(axis=1)
+
+    return mean(cautious, more_mass), mean(spent, mass)
 
 
 def interval(draws: np.ndarray, estimate: float) -> tuple[float, float]:

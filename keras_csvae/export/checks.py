@@ -166,12 +166,12 @@ def _check_generator(
             model.able_members(label),
         )
         _agree("valid", np.flatnonzero(found["valid"]), able)
-        numeric, codes = (
+        numeric, codes, logs = (
             np.swapaxes(made, 0, 1)[:, able]
             for made in model.generated(tf.constant(noise.swapaxes(0, 1)), label)
         )
         # Rounding can tip a rare draw to the next whole number or category.
-        wrong = []
+        wrong = [~np.isclose(found["confidence"][:, able], np.exp(logs), atol=1e-3)[..., None]]
         if schema.numeric:
             own, span = found["numeric"][:, able], np.ptp(schema.ranges(), axis=0)
             wrong.append(~np.isclose(own, numeric, rtol=1e-5, atol=1e-4 * span, equal_nan=True))

@@ -150,10 +150,10 @@ def _encode(model: Any, given: Tensors) -> Tensors:
 
 def _generate(model: Any, given: Tensors) -> Tensors:
     label = tf.cast(given["label"], tf.int32)
-    numeric, codes = model.generated(tf.transpose(given["noise"], (1, 0, 2)), label)
+    numeric, codes, logs = model.generated(tf.transpose(given["noise"], (1, 0, 2)), label)
     able = tf.gather(model.generator.rows.value, label, axis=1) > 0
     outputs = {"numeric": numeric, "codes": codes}
     sizes = {"numeric": len(model.schema.numeric), "codes": len(model.schema.categorical)}
     return {
         name: tf.transpose(made, (1, 0, 2)) for name, made in outputs.items() if sizes[name]
-    } | {"valid": able}
+    } | {"confidence": tf.transpose(tf.exp(logs)), "valid": able}

@@ -15,14 +15,15 @@ from keras_csvae.models.generator import FEWEST_ROWS, Generator
 from keras_csvae.models.noise import Noise
 from keras_csvae.settings import CSVAE_PAPER, CSVAESettings
 from keras_csvae.tables.labels import class_indices
-from keras_csvae.tables.rows import Rows
+from keras_csvae.tables.rows import CODES, NUMERIC, Rows
 from keras_csvae.tables.schema import Schema
 from keras_csvae.training import backend
 from keras_csvae.training.backend import Tensor
 from keras_csvae.training.job import Job
 
 _STUDIED_CELLS = 150_000  # For each class.
-_GENERATED_CELLS = 400_000  # At a time.
+_GENERATED_CELLS = 1_000_000  # At a time.
+_CANDIDATES = 3  # Drawn for each row that is kept.
 _MOST_GENERATED_CELLS = 500_000_000
 
 
@@ -155,8 +156,15 @@ class CSVAE(TableClassifier):
             ),
         }
 
-    def generated(self, noise: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
-        return self.generator.rows_from(noise, label, self._reconstruct, self.scaler, self.schema)
+    def generated(self, noise: Tensor, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each member's raw numbers and codes, and its log probability that they are `label`."""
+        numeric, codes = self.generator.rows_from(
+            noise, label, self._reconstruct, self.scaler, self.schema
+        )
+        made = {
+            key: cells for key, cells in ((NUMERIC, numeric), (CODES, codes)) if cells.shape[-1]
+        }
+        return numeric, codes, ops.take(ops.log_softmax(self.member_logits(made)), label, axis=-1)
 
     def able_members(self, label: int) -> np.ndarray:
         """The members that trained on enough rows of a class to generate it."""
@@ -165,12 +173,14 @@ class CSVAE(TableClassifier):
     def generate_by_member(self, label: int, n: int, random: np.random.Generator) -> list[Rows]:
         """`n` encoded rows from each member, knowing only what that member trained on."""
         members, width = self.settings.members, self.generator.noise_width(self.schema)
-        size, parts = max(16, _GENERATED_CELLS // (members * width)), []
+        size, parts = max(16, _GENERATED_CELLS // (members * width * _CANDIDATES)), []
         for start in range(0, max(n, 1), size):
-            noise = random.standard_normal(
-                (members, max(1, min(size, n - start)), width), np.float32
-            )
-            parts.append(backend.run_once(self.generated, noise, np.int32(label)))
+            count = max(1, min(size, n - start))
+            noise = random.standard_normal((members, _CANDIDATES * count, width), np.float32)
+            *made, logs = backend.run_once(self.generated, noise, np.int32(label))
+            # Decoding blurs a class into its neighbours, so prefer rows that still look like it.
+            kept = np.argsort(-logs - random.gumbel(size=logs.shape), axis=1)[:, :count, None]
+            parts.append([np.take_along_axis(cells, kept, axis=1) for cells in made])
         numeric, codes = (np.concatenate(part, axis=1)[:, :n] for part in zip(*parts, strict=True))
         labels = np.full(n, label, np.int32)
         return [Rows.of(*own, labels=labels) for own in zip(numeric, codes, strict=True)]

@@ -52,6 +52,7 @@ class AdamRunner:
         self._set_rates()
         self._source: list[Table] = []
         self._tables: dict[Any, Any] = {}
+        self._programs: dict[Any, Any] = {}  # By device and table length.
 
     def _set_rates(self) -> None:
         rates = np.array([[j.learning_rate, j.weight_decay] for j in self.wave.jobs], np.float32)
@@ -111,9 +112,14 @@ class AdamRunner:
         arguments = (
             (shard.weights, *self._moments[index]),
             (shard.fixed, self._rates[index], *self._tables[shard.device]),
-            backend.to_device((self.clock, count, own), shard.device),
+            (self.clock, count, own),
         )
-        run = backend.program((self.wave.key, self.wave.stage.name), self._train, *arguments)
+        if (
+            place := (shard.device, len(self._tables[shard.device][0]["label"]))
+        ) not in self._programs:
+            key = (self.wave.key, self.wave.stage.name)
+            self._programs[place] = backend.program(key, self._train, *arguments)
+        run = self._programs[place]
 
         def task() -> dict[str, float]:
             (shard.weights, *self._moments[index]), sums = run(*arguments)

@@ -141,22 +141,22 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
     def loss(outcomes: Any) -> float:
         return sign * float(getattr(outcomes, name)())
 
-    # Each trial's loss on all rows, on each fold, and on all but each fold.
+    # Each trial's loss and log loss on all rows, on each fold, and on all but each fold.
     subsets = [folds >= 0, *masks, *(~mask if len(masks) > 1 else mask for mask in masks)]
+    results = filter(None, map(tuner.outcomes, trials))
     table = np.array(
-        [[loss(own[rows]) for rows in subsets] for own in map(tuner.outcomes, trials) if own]
+        [[(loss(own[rows]), own[rows].log_loss()) for rows in subsets] for own in results]
     )
     overall, by_fold, without_fold = np.split(table, [1, 1 + len(masks)], axis=1)
     has_default = bool(trials[0].hyperparameters.values.get(DEFAULTS))
     parts = []
     for fold, mask in enumerate(masks):
-        picks = choose(
-            without_fold[:, fold], np.delete(by_fold, fold, axis=1), has_default, average
-        )
+        others = np.delete(by_fold[..., 0], fold, axis=1)
+        picks = choose(*without_fold[:, fold].T, others, has_default, average)
         parts.append(vars(tuner.outcomes(*(trials[i] for i in picks))[mask]).values())  # type: ignore[index]
     cross_fitted = Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
 
-    chosen = [trials[i] for i in choose(overall[:, 0], by_fold, has_default, average)]
+    chosen = [trials[i] for i in choose(*overall[:, 0].T, by_fold[..., 0], has_default, average)]
     winner, given = _merged(tuner, chosen), tuner.hypermodel.space.estimator.get_params(deep=False)
     frame = tuner.trials_frame()
     frame["chosen"] = frame.index.isin([int(trial.trial_id) for trial in chosen])
@@ -171,16 +171,23 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
         },
         tuner.refit(winner) if refit else None,
         sign * loss(cross_fitted),
-        sign * overall[0, 0] if has_default else np.nan,
+        sign * overall[0, 0, 0] if has_default else np.nan,
     )
 
 
-def choose(losses: np.ndarray, by_fold: np.ndarray, has_default: bool, most: int) -> list[int]:
-    """Up to `most` trials not clearly worse than the best: the default if so, then the best."""
-    order = np.argsort(losses, kind="stable")
-    gaps = pd.DataFrame(by_fold - by_fold[order[0]])
-    level = ~(losses - losses[order[0]] > 2 * gaps.sem(axis=1).to_numpy())
-    ranked = dict.fromkeys([0] * has_default + order.tolist())
+def choose(
+    losses: np.ndarray, log_losses: np.ndarray, by_fold: np.ndarray, has_default: bool, most: int
+) -> list[int]:
+    """Up to `most` trials that are not clearly worse than the best, the default first if it is one.
+
+    Among those the objective is mostly noise, so they go by log loss, which is far steadier.
+    """
+    best = np.argsort(losses)[0]
+    errors = pd.DataFrame(by_fold - by_fold[best]).sem(axis=1).to_numpy()
+    # Few folds give a rough error, and the best of many is lucky, so no error counts as small.
+    errors = np.fmax(errors, np.nan_to_num(np.median(errors)))
+    level = ~(losses - losses[best] > 2 * errors)
+    ranked = dict.fromkeys([0] * has_default + np.lexsort((losses, log_losses.round(4))).tolist())
     return [index for index in ranked if level[index]][:most]
 
 
