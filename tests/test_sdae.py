@@ -68,6 +68,8 @@ def test_pretraining_on_unlabelled_rows_survives_a_save_and_is_not_repeated(tabl
     loaded.fit(table[0][:300], table[1][:300], verbose=0)
     np.testing.assert_array_equal(loaded.decoder[0].kernel.numpy(), model.decoder[0].kernel.numpy())
     assert (loaded.decide(table[0]) == table[1]).mean() > 0.7
+    with pytest.raises(InputError, match="Pretrain before fit"):
+        loaded.pretrain(table[0])
 
 
 def test_lbfgs_never_lets_the_loss_rise_and_says_why_it_stopped():

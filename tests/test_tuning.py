@@ -130,10 +130,11 @@ def test_a_search_returns_a_fitted_winner_a_frame_and_a_plot(table, tmp_path):
     assert (tmp_path / "search.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_winners_score_is_not_the_one_it_was_picked_on():
+def test_the_winners_score_is_not_the_one_it_was_picked_on(monkeypatch):
+    monkeypatch.setattr(tuning.searching, "choose", lambda losses, *_: [losses.argmin()])
     estimator = CSVAEClassifier(random_state=0, **SMALL)
     result = search(*blobs(300, gap=0), estimator=estimator, max_trials=20, cv=4, average=1)
-    assert result.best_score > result.trials["cost"].min()
+    assert result.best_score > result.trials.query("chosen")["cost"].item()
 
 
 def test_the_defaults_give_way_only_to_a_clear_gain():

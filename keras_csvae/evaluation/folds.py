@@ -74,6 +74,7 @@ def out_of_fold(
             results[start + index] = probabilities
             on_fold()
     fitting.adopt(jobs[-1])
+    jobs[-1].model.calibration.set(jobs[-1].calibration)
     return results, jobs[-1].model
 
 

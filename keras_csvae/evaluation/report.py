@@ -228,8 +228,8 @@ class Report:
             return f"The model's decisions cost {cost}."
         return (
             f"The model saves {own['savings']:.1%} ({own['savings_low']:.1%} to "
-            f"{own['savings_high']:.1%}) "
-            f"against always answering {self.constant_answer!r}. Its decisions cost {cost}."
+            f"{own['savings_high']:.1%}) against always answering {self.constant_answer!r}. "
+            f"Its decisions cost {cost}."
         )
 
     def floor(

@@ -190,8 +190,8 @@ class CSVAE(TableClassifier):
         if not len(able):
             raise InputError(
                 f"The model cannot generate {listing([self.classes[label]])}: "
-                "that takes a finished "
-                f"fit in which a member trained on at least {FEWEST_ROWS} rows of the class."
+                "that takes a finished fit in which a member trained on at least "
+                f"{FEWEST_ROWS} rows of the class."
             )
         parts = self.generate_by_member(label, -(-n // len(able)), random)
         rows = Rows.join([parts[member] for member in able])

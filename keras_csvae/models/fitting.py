@@ -207,11 +207,9 @@ def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
 
 
 def adopt(job: Job) -> None:
-    """Give the job's model the weights and calibration that the job has reached."""
+    """Give the job's model the weights that the job has reached."""
     for variable, value in zip(job.model.member_weights(), job.values, strict=True):
         variable.assign(value)
-    if job.model.classes is not None:
-        job.model.calibration.set(job.calibration)
 
 
 def conclude(model: Any, job: Job) -> None:

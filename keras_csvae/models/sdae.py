@@ -10,7 +10,7 @@ import pandas as pd
 from keras import ops
 
 from keras_csvae.costs import CostMatrix
-from keras_csvae.errors import DivergedError, check_number
+from keras_csvae.errors import DivergedError, InputError, check_number
 from keras_csvae.models import fitting
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.noise import Noise
@@ -126,6 +126,10 @@ class SDAE(TableClassifier):
         self, x: Any, *, epochs: int | None = None, batch_size: int | None = None
     ) -> list[keras.callbacks.History]:
         """Train each layer as a denoising autoencoder on rows that need no labels."""
+        if self.training_summary is not None:
+            raise InputError(
+                "Pretrain before fit: afterwards it would undo what the labels taught."
+            )
         epochs = self.settings.pretrain_epochs if epochs is None else epochs
         check_number("epochs", epochs, 1, whole=True)
         frame, seed = pd.concat(map(as_frame, frames(x))), fitting.data_seed(self)

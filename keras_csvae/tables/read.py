@@ -26,8 +26,15 @@ MAX_DECODED_BYTES = 128 * 2**20  # Larger text files are read in place, and must
 _SPARE_COLUMNS = 4
 _HEAD_CHARACTERS = 2**19
 # Left to guess the layout, DuckDB takes rows for comments or titles and drops them in silence.
-_READ_CELLS = """from read_csv(?, delim=?, columns=?, auto_detect=false, header=false, quote='"',
-    escape='"', null_padding=true, nullstr=chr(1), parallel=false)"""
+_LAYOUT: dict[str, Any] = {
+    "auto_detect": False,
+    "header": False,
+    "quotechar": '"',
+    "escapechar": '"',
+    "null_padding": True,
+    "na_values": "\x01",  # So that an empty cell differs from one that its line lacks.
+    "parallel": False,
+}
 
 
 class TableFile:
@@ -44,6 +51,7 @@ class TableFile:
             raise InputError(f"There is no file {path}.")
 
     def frames(self) -> Iterator[pd.DataFrame]:
+        import clevercsv
         import duckdb
         from python_calamine import CalamineError
 
@@ -53,7 +61,14 @@ class TableFile:
         else:
             is_sheet = suffix in (".xlsx", ".xlsm", ".xls", ".ods")
             frames = self._below_header(self._sheet() if is_sheet else self._delimited())
-        faults = (duckdb.Error, pa.ArrowException, CalamineError, zipfile.BadZipFile, zlib.error)
+        faults = (
+            clevercsv.Error,
+            duckdb.Error,
+            pa.ArrowException,
+            CalamineError,
+            zipfile.BadZipFile,
+            zlib.error,
+        )
         try:
             for frame in frames:
                 yield as_frame(frame).set_axis(pd.RangeIndex(seen + 1, seen + len(frame) + 1))
@@ -131,8 +146,8 @@ class TableFile:
             database.execute("set enable_progress_bar = false")
             # Spare columns let a row that is too long be reported by its number.
             columns = {str(index): "VARCHAR" for index in range(width + _SPARE_COLUMNS)}
-            cells = database.sql(
-                _READ_CELLS, params=[glob.escape(self._utf8_path), delimiter, columns]
+            cells = database.read_csv(
+                glob.escape(self._utf8_path), sep=delimiter, columns=columns, **_LAYOUT
             )
             for batch in cells.to_arrow_reader(max(200, BATCH_CELLS // width)):
                 yield pa.Table.from_batches([batch])
@@ -145,11 +160,10 @@ class TableFile:
             cells = [pc.utf8_trim_whitespace(column) for column in grid.columns]
             filled = np.array([np.asarray(pc.fill_null(pc.not_equal(c, ""), False)) for c in cells])
             keep = np.array(filled.any(axis=0))
-            if not names:  # A row of dashes under the header is a rule, or stands for no units.
-                keep &= ~np.all(
-                    [pc.fill_null(pc.match_substring_regex(c, "^-*$"), True) for c in cells], axis=0
-                )
             if not names:
+                # A row of dashes under the header is a rule, or stands for no units.
+                dashes = [pc.match_substring_regex(c, "^-*$").fill_null(True) for c in cells]
+                keep &= ~np.all(dashes, axis=0)
                 if not keep.any():
                     continue
                 header = _header_row(filled)
@@ -164,9 +178,8 @@ class TableFile:
                 if ragged.any():
                     fault = f"ends before column {name!r}" if name else "has a value under no name"
                     raise InputError(
-                        f"{self.name}: row {seen + ragged.argmax() + 1} {fault}. "
-                        "Each row needs one "
-                        f"cell for each name in the header: {listing(filter(None, names))}."
+                        f"{self.name}: row {seen + ragged.argmax() + 1} {fault}. Each row needs "
+                        f"one cell for each name in the header: {listing(filter(None, names))}."
                     )
                 if name in columns:
                     raise InputError(f"{self.name} has two columns named {name!r}. Rename one.")

@@ -102,8 +102,7 @@ class TableHyperModel(keras_tuner.HyperModel):
             raise InputError(
                 f"The tuner's objective cannot be {objective.name!r} ({objective.direction}). Pass "
                 f"objective=hypermodel.objective, choosing from {listing(OBJECTIVES)}. "
-                "The training "
-                "loss will not do, since alpha and psi rescale it."
+                "The training loss will not do, since alpha and psi rescale it."
             )
 
     def fit(
