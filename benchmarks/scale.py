@@ -18,7 +18,7 @@ SHAPES = ["100000x50", "1000000x50", "10000000x50", "100000x10", "100000x200", "
 
 
 def synthetic(rows, columns, seed=0):
-    """About 2% positive, by a rule on the first five columns."""
+    """About 1% positive, by a rule on the first five columns."""
     random = np.random.default_rng(seed)
     x = random.standard_normal((rows, columns), np.float32)
     logit = -5.6 + 1.2 * x[:, 0] + x[:, 1] * x[:, 2] + 2 * (x[:, 3] > 1) - np.abs(x[:, 4])

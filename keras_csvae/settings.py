@@ -141,7 +141,8 @@ class SDAESettings(Settings):
         corruption: the spread of the Gaussian noise in pretraining, or the share of inputs that
             masking zeroes. 0 gives the paper's plain stacked autoencoder, SAE.
         masking: corrupt by zeroing inputs instead of adding noise.
-        pretrain_epochs: for each layer; 0 skips pretraining.
+        pretrain_epochs: for each layer; 0 skips pretraining. With `epochs=None`, a large table
+            gets at most twice as many as its fine-tuning.
     """
 
     alpha: PerMember | None = 1.0

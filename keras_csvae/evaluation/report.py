@@ -15,7 +15,7 @@ from keras_csvae.evaluation import what_if
 from keras_csvae.evaluation.intervals import cost_draws, interval
 from keras_csvae.evaluation.scores import Outcomes
 from keras_csvae.files import PathLike, write_text
-from keras_csvae.models.fitting import FEW_ROWS, neglected_classes
+from keras_csvae.models.fitting import FEW_ROWS, class_sizes, neglected_classes
 
 MODEL, BASELINE, CONSTANT = "model", "boosted trees", "best constant"
 
@@ -178,10 +178,7 @@ class Report:
         counts = np.bincount(own.labels[first], minlength=len(self.classes))
         small = counts < FEW_ROWS
         if small.any():
-            sizes = ", ".join(
-                f"{listing([c])} ({n})"
-                for c, n in zip(self.classes[small], counts[small], strict=True)
-            )
+            sizes = class_sizes(self.classes[small], counts[small])
             notes.append(f"Too few test rows to judge these classes: {sizes}.")
         regret = self._weights * (own.paid - own.prices.min(axis=1))
         by_row = np.sort(np.bincount(self.where["row"], regret))[::-1]

@@ -24,6 +24,8 @@ from keras_csvae.training.folds import folds_by_cuts, row_draws
 from keras_csvae.training.job import Job
 from keras_csvae.training.optimizer import CosineAdamW
 
+_EVALUATION_ROWS = 2048
+
 
 class TableClassifier(SavedNetwork):
     """`compile`, `fit`, `evaluate`, `predict` and `decide`.
@@ -181,7 +183,12 @@ class TableClassifier(SavedNetwork):
         def validate(epoch: int, callbacks: keras.callbacks.CallbackList) -> dict[str, float]:
             if not self._should_eval(epoch, frequency):
                 return {}
-            logs = self.evaluate(rows, batch_size=batch_size, callbacks=callbacks, return_dict=True)
+            if len(rows) > (batch_size or _EVALUATION_ROWS):
+                logs = self.evaluate(rows, None, batch_size, callbacks=callbacks, return_dict=True)
+            else:  # Keras's loop would take longer to start than a small table's epoch takes.
+                callbacks.on_test_begin()
+                logs = self.test_on_batch(rows, return_dict=True)
+                callbacks.on_test_end(logs)
             return {f"val_{name}": value for name, value in logs.items()}
 
         return validate
@@ -224,28 +231,22 @@ class TableClassifier(SavedNetwork):
         self.require_built("evaluate")
         self._finish_compiling()
         rows = self._labelled(x, y, sample_weight, steps)
-        size = min(batch_size or 1024, len(rows))
+        size = min(batch_size or _EVALUATION_ROWS, len(rows))
         size += -size % len(backend.devices())
-        if steps and not is_stream(x):
-            rows = rows[: steps * size]
-        # Weightless copies fill the last batch, so that there is one shape and devices divide it.
-        slots = np.arange(len(rows) + -len(rows) % size)
-        padded = rows[slots % len(rows)]
-        weights = padded.weights * (slots < len(rows)) * np.float32(len(slots) / rows.weights.sum())
+        inputs, labels, weights = _whole_batches(
+            rows[: steps * size] if steps and not is_stream(x) else rows, size
+        )
         return super().evaluate(
-            padded.inputs() | {WEIGHT: weights},
-            padded.labels,
-            batch_size=size,
-            verbose=verbose,
-            sample_weight=weights,
-            callbacks=callbacks,
-            return_dict=return_dict,
+            inputs, labels, size, verbose, weights, callbacks=callbacks, return_dict=return_dict
         )
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
-        return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
+        self.require_built("evaluate")
+        self._finish_compiling()
+        batch = _whole_batches(self._labelled(x, y, sample_weight), len(backend.devices()))
+        return super().test_on_batch(*batch, return_dict=return_dict)
 
     def train_on_batch(
         self,
@@ -380,3 +381,11 @@ class TableClassifier(SavedNetwork):
         from keras_csvae import export  # It needs TensorFlow, which training does not.
 
         export.in_format(self, filepath, format, **options)
+
+
+def _whole_batches(rows: Rows, size: int) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+    """Fill the last batch with weightless copies: one shape to compile, which devices divide."""
+    slots = np.arange(len(rows) + -len(rows) % size)
+    padded = rows[slots % len(rows)]
+    weights = padded.weights * (slots < len(rows)) * np.float32(len(slots) / rows.weights.sum())
+    return padded.inputs() | {WEIGHT: weights}, padded.labels, weights

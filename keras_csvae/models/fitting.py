@@ -142,6 +142,7 @@ def make_job(
     )
     if settings.calibrate and not model.head.bias.numpy().any():
         _start_from(model, feed.class_shares)
+    pretrain_epochs = 0 if memory.pretrained else getattr(settings, "pretrain_epochs", 0)
     return Job(
         model,
         feed,
@@ -149,7 +150,7 @@ def make_job(
         settings.learning_rate,
         _weight_decay(settings, solver, blocks),
         solver,
-        pretrain_epochs=0 if memory.pretrained else getattr(settings, "pretrain_epochs", 0),
+        min(pretrain_epochs, 2 * feed.epochs) if feed.stops_early else pretrain_epochs,
     )
 
 
@@ -230,10 +231,7 @@ def conclude(model: Any, job: Job) -> None:
         summary["lbfgs"] = job.notes
     small = (blocks.counts < FEW_ROWS) | (job.feed.folds.unjudged & job.feed.hold_out)
     if small.any():
-        sizes = ", ".join(
-            f"{listing([c])} ({n})"
-            for c, n in zip(classes[small], blocks.counts[small], strict=True)
-        )
+        sizes = class_sizes(classes[small], blocks.counts[small])
         warn(
             f"Too few rows, or groups, to judge these classes: {sizes}. "
             "Do not rely on their probabilities."
@@ -257,6 +255,10 @@ def conclude(model: Any, job: Job) -> None:
         for note in neglected_classes(classes[~small], shares[~small], answered[~small]):
             warn(note)
     model.memory.summary = summary | model.study(job)
+
+
+def class_sizes(classes: np.ndarray, counts: np.ndarray) -> str:
+    return ", ".join(f"{listing([name])} ({n})" for name, n in zip(classes, counts, strict=True))
 
 
 def neglected_classes(classes: np.ndarray, shares: np.ndarray, answered: np.ndarray) -> list[str]:
