@@ -131,7 +131,7 @@ def test_a_search_returns_a_fitted_winner_a_frame_and_a_plot(table, tmp_path):
 
 
 def test_the_winners_score_is_not_the_one_it_was_picked_on(monkeypatch):
-    monkeypatch.setattr(tuning.searching, "choose", lambda losses, *_: [losses.argmin()])
+    monkeypatch.setattr(tuning.searching, "choose", lambda scores, *_: [scores[:, 0].argmin()])
     estimator = CSVAEClassifier(random_state=0, **SMALL)
     result = search(*blobs(300, gap=0), estimator=estimator, max_trials=20, cv=4, average=1)
     assert result.best_score > result.trials.query("chosen")["cost"].item()
@@ -139,10 +139,10 @@ def test_the_winners_score_is_not_the_one_it_was_picked_on(monkeypatch):
 
 def test_the_defaults_give_way_only_to_a_clear_gain():
     noisy = np.array([[0.5, 0.3, 0.4], [0.3, 0.4, 0.4], [0.9, 0.9, 0.9]])
-    assert choose(noisy.mean(axis=1), np.array([3, 2, 1]), noisy, True, 1) == [0]
-    assert choose(noisy.mean(axis=1), np.array([3, 2, 1]), noisy, True, 4) == [0, 1]
+    assert choose(np.c_[noisy.mean(axis=1), [3, 2, 1]], noisy, True, 1) == [0]
+    assert choose(np.c_[noisy.mean(axis=1), [3, 2, 1]], noisy, True, 4) == [0, 1]
     clear = np.array([[0.5, 0.51, 0.5], [0.3, 0.3, 0.31]])
-    assert choose(clear.mean(axis=1), np.array([1, 2]), clear, True, 4) == [1]
+    assert choose(np.c_[clear.mean(axis=1), [1, 2]], clear, True, 4) == [1]
 
 
 def test_more_trials_build_no_models_and_compile_nothing(monkeypatch):

@@ -152,11 +152,11 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
     parts = []
     for fold, mask in enumerate(masks):
         others = np.delete(by_fold[..., 0], fold, axis=1)
-        picks = choose(*without_fold[:, fold].T, others, has_default, average)
+        picks = choose(without_fold[:, fold], others, has_default, average)
         parts.append(vars(tuner.outcomes(*(trials[i] for i in picks))[mask]).values())  # type: ignore[index]
     cross_fitted = Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
 
-    chosen = [trials[i] for i in choose(*overall[:, 0].T, by_fold[..., 0], has_default, average)]
+    chosen = [trials[i] for i in choose(overall[:, 0], by_fold[..., 0], has_default, average)]
     winner, given = _merged(tuner, chosen), tuner.hypermodel.space.estimator.get_params(deep=False)
     frame = tuner.trials_frame()
     frame["chosen"] = frame.index.isin([int(trial.trial_id) for trial in chosen])
@@ -175,13 +175,12 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
     )
 
 
-def choose(
-    losses: np.ndarray, log_losses: np.ndarray, by_fold: np.ndarray, has_default: bool, most: int
-) -> list[int]:
+def choose(scores: np.ndarray, by_fold: np.ndarray, has_default: bool, most: int) -> list[int]:
     """Up to `most` trials that are not clearly worse than the best, the default first if it is one.
 
     Among those the objective is mostly noise, so they go by log loss, which is far steadier.
     """
+    losses, log_losses = scores.T
     best = np.argsort(losses)[0]
     errors = pd.DataFrame(by_fold - by_fold[best]).sem(axis=1).to_numpy()
     # Few folds give a rough error, and the best of many is lucky, so no error counts as small.
