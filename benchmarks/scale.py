@@ -74,7 +74,7 @@ def streamed(path):
 
 
 def main():
-    options = arguments(__doc__, shapes=SHAPES, files=["10000000.parquet", "2000000.csv"])
+    options = arguments(__doc__, shapes=SHAPES, files=["10000000.parquet", "10000000.csv"])
     shapes = [shape for shape in options.shapes if shape != "none"]
     rows = {shape: in_new_process(in_memory, *map(int, shape.split("x"))) for shape in shapes}
     show(
