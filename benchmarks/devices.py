@@ -7,7 +7,7 @@ import pandas as pd
 from benchmarks import tables
 from benchmarks.harness import arguments, median_seconds, show, timed
 from keras_csvae import CSVAE
-from keras_csvae.training import backend
+from keras_csvae.engine import backend
 
 
 def main():

@@ -16,10 +16,10 @@ from sklearn.neighbors import NearestNeighbors
 
 from benchmarks import tables
 from benchmarks.harness import arguments, cached, show
+from csvae_core.chunks import Chunk
+from csvae_core.tables.rows import Rows
 from keras_csvae import CSVAE
 from keras_csvae.resampling import Smote, shortfalls
-from keras_csvae.tables.chunks import Chunk
-from keras_csvae.tables.rows import Rows
 
 METHODS = ["none", "SMOTE", "CSVAE"]
 MEASURES = [

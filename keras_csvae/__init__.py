@@ -3,30 +3,31 @@
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
-from keras_csvae.costs import CostMatrix
-from keras_csvae.decisions import decide
-from keras_csvae.errors import DataWarning, DivergedError, ExportError, InputError
+from csvae_core.chunks import LabelledFile
+from csvae_core.costs import CostMatrix
+from csvae_core.errors import DataWarning, DivergedError, ExportError, InputError
+from csvae_core.policy import Policy, decide
+from csvae_core.preview import preview_costs
+from csvae_core.tables.read import read_table
+from keras_csvae.layers.per_member import PerMember
+from keras_csvae.losses import CostSensitiveCrossentropy, MeanCost
 from keras_csvae.models.csvae import CSVAE
-from keras_csvae.models.losses import CostSensitiveCrossentropy, MeanCost
-from keras_csvae.models.saving import load_model
+from keras_csvae.models.loading import load_model
 from keras_csvae.models.sdae import SDAE
-from keras_csvae.tables.chunks import LabelledFile
-from keras_csvae.tables.read import read_table
 
 if TYPE_CHECKING:
     from keras_csvae import export, tuning  # noqa: F401
     from keras_csvae.estimators import CSVAEClassifier, CSVAESampler, SMOTESDAEClassifier
     from keras_csvae.evaluation.monitor import monitor
-    from keras_csvae.evaluation.preview import preview_costs
     from keras_csvae.evaluation.report import Report
     from keras_csvae.evaluation.validate import cross_validate, score
 
 # Imported on first use, so that a script that only loads a model does not wait for them.
 _LATER = {
-    **dict.fromkeys(["CSVAEClassifier", "CSVAESampler", "SMOTESDAEClassifier"], "estimators"),
+    **dict.fromkeys(["CSVAEClassifier", "SMOTESDAEClassifier"], "estimators"),
+    "CSVAESampler": "estimators",
     **dict.fromkeys(["cross_validate", "score"], "evaluation.validate"),
     "monitor": "evaluation.monitor",
-    "preview_costs": "evaluation.preview",
     "Report": "evaluation.report",
 }
 
@@ -43,6 +44,8 @@ __all__ = [
     "InputError",
     "LabelledFile",
     "MeanCost",
+    "PerMember",
+    "Policy",
     "Report",
     "SMOTESDAEClassifier",
     "cross_validate",

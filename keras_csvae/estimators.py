@@ -1,28 +1,43 @@
 """The models as scikit-learn classifiers, and the generator as an imbalanced-learn sampler."""
 
-from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, ClassVar, Self
+import copy
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar, Self, TypeAlias
 
+import keras
 import numpy as np
 import pandas as pd
-from imblearn.utils import check_sampling_strategy
+from imblearn.over_sampling.base import BaseOverSampler
+from imblearn.utils import check_target_type
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from keras_csvae.errors import check_number, listing, warn
+from csvae_core.chunks import LabelledFile
+from csvae_core.costs import Costs
+from csvae_core.errors import check_number
+from csvae_core.tables.frames import as_frame
+from csvae_core.tables.labels import as_labels
+from keras_csvae.engine.feed import Resampler
+from keras_csvae.engine.job import Job
 from keras_csvae.models import fitting
+from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.csvae import CSVAE
 from keras_csvae.models.sdae import SDAE
-from keras_csvae.resampling import Generated, Smote
-from keras_csvae.settings import CSVAE_PAPER, SDAE_PAPER, CSVAESettings, SDAESettings
-from keras_csvae.tables.chunks import LabelledFile
-from keras_csvae.tables.frames import as_frame
-from keras_csvae.tables.labels import as_labels, class_indices
-from keras_csvae.training.feed import Resampler
-from keras_csvae.training.job import Job
+from keras_csvae.resampling import Generated, Smote, generated_table
+from keras_csvae.settings import CSVAE_PAPER, SDAE_PAPER, CSVAESettings, SDAESettings, Settings
+
+RandomState: TypeAlias = int | np.integer | np.random.RandomState | None
+
+
+def seed_from(random_state: RandomState) -> int | None:
+    if random_state is None:
+        return None
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31))
 
 
 def is_array(table: Any) -> bool:
@@ -32,10 +47,26 @@ def is_array(table: Any) -> bool:
     return not (named or is_records or isinstance(table, pd.DataFrame))
 
 
+def keras_model_of(fitted: object) -> Any:
+    """The Keras model of a fitted estimator; anything else as it is."""
+    return getattr(fitted, "model_", fitted)
+
+
 class _Wrapper(BaseEstimator):
-    MODEL: ClassVar[Any]
-    costs: Any
-    random_state: Any
+    MODEL: ClassVar[type[TableClassifier]]
+    costs: Costs
+    random_state: RandomState
+
+    def __sklearn_clone__(self) -> Self:
+        """An encoder of the user's is shared, since a fit only ever trains copies of it."""
+        layers = {
+            k: v for k, v in self.get_params(deep=False).items() if isinstance(v, keras.Layer)
+        }
+        without = copy.copy(self)
+        without.__dict__.update(dict.fromkeys(layers))
+        cloned: Self = super(_Wrapper, without).__sklearn_clone__()
+        cloned.__dict__.update(layers)
+        return cloned
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -43,13 +74,10 @@ class _Wrapper(BaseEstimator):
         tags.target_tags.required = True
         return tags
 
-    def new_model(self) -> Any:
+    def new_model(self) -> TableClassifier:
         """An unfitted Keras model with this estimator's settings."""
-        seed = self.random_state
-        if seed is not None and not isinstance(seed, int | np.integer):
-            seed = check_random_state(seed).randint(2**31)
         settings = {field.name: getattr(self, field.name) for field in fields(self.MODEL.SETTINGS)}
-        return self.MODEL(self.costs, seed=seed, **settings)
+        return self.MODEL(self.costs, seed=seed_from(self.random_state), **settings)
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
         """Frames go to the model as they are: it matches their columns by name."""
@@ -59,7 +87,7 @@ class _Wrapper(BaseEstimator):
             return validate_data(self, X, reset=reset, **accepted)
         return X
 
-    def _remember(self, model: Any) -> None:
+    def _remember(self, model: TableClassifier) -> None:
         self.model_, self.classes_ = model, model.classes
         self.n_features_in_ = len(model.schema.columns)
         if model.schema.named:
@@ -67,12 +95,12 @@ class _Wrapper(BaseEstimator):
 
 
 @dataclass(repr=False, eq=False)
-class TableEstimator(ClassifierMixin, _Wrapper):
+class TableEstimator(Settings, ClassifierMixin, _Wrapper):
     """What the two classifiers share.
 
     Args:
         costs: a `CostMatrix` or anything it accepts, "balanced" or "equal".
-        class_weight: leans the training only; calibration takes the lean out again.
+        class_weight: weighs the training only; calibration takes that out again.
         verbose: Keras's: 0 is silent, 1 draws bars, 2 prints a line an epoch.
         random_state: the same integer gives the same model on the same machine.
 
@@ -80,23 +108,29 @@ class TableEstimator(ClassifierMixin, _Wrapper):
         model_: the fitted Keras model, to save, export or inspect.
     """
 
-    costs: Any = "balanced"
+    costs: Costs = "balanced"
     _: KW_ONLY
-    class_weight: Any = None
+    class_weight: fitting.ClassWeight = None
     verbose: int = 0
-    random_state: Any = None
+    random_state: RandomState = None
 
-    def resampler(self, model: Any) -> Resampler | None:
+    SEARCHED: ClassVar[tuple[str, ...]] = ("alpha", "psi")  # What a search tries unless told.
+    # That `fit` trains just what `job` describes. It holds only for a class that says so itself.
+    FIT_IS_ONE_JOB: ClassVar[bool] = False
+
+    def resampler(self, model: TableClassifier) -> Resampler | None:
         return None
 
-    @property
-    def trains_in_one_job(self) -> bool:
-        return True
+    def trains_in_waves(self) -> bool:
+        """Whether folds and trials may skip `fit`, and be trained side by side instead."""
+        is_promised = vars(type(self)).get("FIT_IS_ONE_JOB", False)
+        return is_promised and clone(self).new_model().program_key is not None
 
-    def job(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Job:
-        """What `fit` would train, for the engine to train beside other folds and trials."""
-        model = self.new_model()
-        source = fitting.read_source(model, X, y, sample_weight, groups, None, None)
+    def job(
+        self, model: TableClassifier, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> Job:
+        """What `fit` would train a new model on."""
+        source = fitting.read_source(model, X, y, sample_weight, groups)
         return fitting.make_job(
             model, source, class_weight=self.class_weight, resampler=self.resampler(model)
         )
@@ -118,7 +152,7 @@ class TableEstimator(ClassifierMixin, _Wrapper):
         self._remember(self._fit_model(X, y, verbose=self.verbose, callbacks=callbacks, **data))
         return self
 
-    def _fit_model(self, X: Any, y: Any, **arguments: Any) -> Any:
+    def _fit_model(self, X: Any, y: Any, **arguments: Any) -> TableClassifier:
         model = self.new_model()
         model.fit(X, y, resampler=self.resampler(model), **arguments)
         return model
@@ -143,32 +177,34 @@ class CSVAEClassifier(CSVAESettings, TableEstimator):
         generated_rate: above 0, train twice: the second time with this many rows from the first
             model's generator for each minority row, up to the size of the largest class.
 
-    >>> from sklearn.datasets import load_wine
-    >>> X, y = load_wine(return_X_y=True, as_frame=True)
-    >>> classifier = CSVAEClassifier(random_state=0).fit(X[::2], y[::2])
-    >>> classifier.score(X[1::2], y[1::2]) > 0.9
-    True
+    Examples:
+        >>> from sklearn.datasets import load_wine
+        >>> X, y = load_wine(return_X_y=True, as_frame=True)
+        >>> classifier = CSVAEClassifier(random_state=0).fit(X[::2], y[::2])
+        >>> classifier.score(X[1::2], y[1::2]) > 0.9
+        True
     """
 
     generated_rate: float = 0.0
 
     MODEL = CSVAE
+    FIT_IS_ONE_JOB = True
 
     @classmethod
-    def paper(cls, costs: Any = "equal", **overrides: Any) -> Self:
+    def paper(cls, costs: Costs = "equal", **overrides: Any) -> Self:
         """The settings of `CSVAE.paper`."""
         return cls(costs, **CSVAE_PAPER | overrides)
 
-    @property
-    def trains_in_one_job(self) -> bool:
-        return not self.generated_rate
+    def trains_in_waves(self) -> bool:
+        return not self.generated_rate and super().trains_in_waves()
 
-    def _fit_model(self, X: Any, y: Any, **arguments: Any) -> Any:
+    def _fit_model(self, X: Any, y: Any, **arguments: Any) -> TableClassifier:
         check_number("generated_rate", self.generated_rate)
         if not self.generated_rate:
             return super()._fit_model(X, y, **arguments)
         first = super()._fit_model(X, y, **arguments | {"callbacks": None})
-        second = replace(self, random_state=first.given_seed).new_model()  # The same folds.
+        second = clone(self).set_params(random_state=first.given_seed).new_model()  # Same folds.
+        assert isinstance(first, CSVAE)
         second.fit(X, y, resampler=Generated(first, self.generated_rate), **arguments)
         return second
 
@@ -184,33 +220,37 @@ class SMOTESDAEClassifier(SDAESettings, TableEstimator):
         smote_rate: the paper's N, new rows for each minority row, up to the size of the largest
             class. None always goes up to that size; 0 is no SMOTE.
         k_neighbors: the paper's k.
-        sampler: any imbalanced-learn sampler, to use instead of SMOTE.
+        sampler: any imbalanced-learn sampler, to use instead of SMOTE. It is given your labels.
 
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> X, y = load_breast_cancer(return_X_y=True)
-    >>> SMOTESDAEClassifier(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
-    True
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> classifier = SMOTESDAEClassifier(random_state=0).fit(X[::2], y[::2])
+        >>> classifier.score(X[1::2], y[1::2]) > 0.9
+        True
     """
 
     smote_rate: float | None = 1.0
     k_neighbors: int = 5
-    sampler: Any = None
+    sampler: BaseEstimator | None = None
 
     MODEL = SDAE
+    FIT_IS_ONE_JOB = True
+    SEARCHED = ("alpha", "corruption", "smote_rate")  # It has no VAE terms to weigh psi against.
 
     @classmethod
     def paper(
-        cls, costs: Any = "equal", *, smote_rate: float | None = None, **overrides: Any
+        cls, costs: Costs = "equal", *, smote_rate: float | None = None, **overrides: Any
     ) -> Self:
         """The settings of `SDAE.paper`, with SMOTE up to the size of the largest class."""
         return cls(costs, **SDAE_PAPER | overrides, smote_rate=smote_rate)
 
-    def resampler(self, model: Any) -> Resampler | None:
+    def resampler(self, model: TableClassifier) -> Resampler | None:
         return Smote(model, self.smote_rate, self.k_neighbors, self.sampler)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class CSVAESampler(CSVAESettings, _Wrapper):
+class CSVAESampler(CSVAESettings, _Wrapper, BaseOverSampler):
     """Oversamples with rows from a CSVAE. Use it wherever imbalanced-learn's SMOTE would go.
 
     Args:
@@ -218,68 +258,43 @@ class CSVAESampler(CSVAESettings, _Wrapper):
         costs: what the model trains with.
         random_state: the same integer gives the same rows on the same machine.
 
-    >>> from sklearn.datasets import load_breast_cancer
-    >>> X, y = CSVAESampler(random_state=0).fit_resample(*load_breast_cancer(return_X_y=True))
-    >>> np.bincount(y).tolist()
-    [357, 357]
+    Examples:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> X, y = CSVAESampler(random_state=0).fit_resample(X, y)
+        >>> np.bincount(y).tolist()
+        [357, 357]
     """
 
     sampling_strategy: Any = "auto"
-    costs: Any = "balanced"
-    random_state: Any = None
+    costs: Costs = "balanced"
+    random_state: RandomState = None
 
     MODEL = CSVAE
 
-    def fit(self, X: Any, y: Any) -> Self:
-        X, labels = self._checked(X, reset=True), as_labels(y)
-        self.sampling_strategy_ = check_sampling_strategy(
-            self.sampling_strategy, labels, "over-sampling"
-        )
-        model = self.new_model()
-        model.fit(X, labels, verbose=0)
-        self._remember(model)
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+        """Train `model_`, and work out `sampling_strategy_`."""
+        super().fit(X, y, **params)
+        self._train(*self._check_X_y(X, y)[:2])
         return self
 
-    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def fit_resample(self, X: Any, y: Any, **params: Any) -> tuple[Any, Any]:
         """The rows of `X` followed by the new ones, in the containers that came in."""
-        model, frame, labels = self.fit(X, y).model_, as_frame(X), as_labels(y)
-        random, indices = np.random.default_rng(model.seed), class_indices(labels, model.classes)
-        parts, like = [frame], [np.arange(len(labels))]
-        for name, count in self.sampling_strategy_.items():
-            label = int(class_indices([name], model.classes)[0])
-            own = np.flatnonzero(indices == label)
-            like.append(np.resize(own, count))
-            if len(model.able_members(label)):
-                parts.append(
-                    _typed_like(
-                        model.schema.decode(model.generate_rows(label, count, random)),
-                        frame.iloc[like[-1]],
-                        model.schema,
-                    )
-                )
-            elif count:
-                warn(
-                    f"Class {listing([name])} has too few rows to learn from, so its "
-                    "rows are repeated."
-                )
-                parts.append(frame.iloc[like[-1]])
-        table, rows = pd.concat(parts, ignore_index=True), np.concatenate(like)
-        new_y = y.iloc[rows].reset_index(drop=True) if hasattr(y, "iloc") else np.asarray(y)[rows]
+        return super().fit_resample(X if is_array(X) else as_frame(X), y, **params)
+
+    def _check_X_y(self, X: Any, y: Any, accept_sparse: object = None) -> tuple[Any, Any, bool]:
+        labels, is_one_hot = check_target_type(y, indicate_one_vs_all=True)
+        return self._checked(X, reset=True), labels, is_one_hot
+
+    def _train(self, X: Any, y: np.ndarray) -> CSVAE:
+        model = self.new_model()
+        assert isinstance(model, CSVAE)
+        model.fit(X, y, verbose=0)
+        self._remember(model)
+        return model
+
+    def _fit_resample(self, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
+        table, labels = generated_table(self._train(X, y), as_frame(X), y, self.sampling_strategy_)
         if sparse.issparse(X):
-            return type(X)(table.to_numpy()), new_y
-        return table.to_numpy() if is_array(X) else table, new_y
-
-
-def _typed_like(new: pd.DataFrame, real: pd.DataFrame, schema: Any) -> pd.DataFrame:
-    """New rows in the types of real ones, which also fill the columns that were set aside."""
-    real, columns = real.reset_index(drop=True), {}
-    for column, (name, cells), (_, values) in zip(
-        schema.columns, real.items(), new.items(), strict=True
-    ):
-        if column.kind == "date" and isinstance(cells.dtype, pd.DatetimeTZDtype):
-            values = values.dt.tz_localize("UTC")
-        elif column.kind == "category" and isinstance(cells.dtype, pd.CategoricalDtype):
-            spelt = {column.code(category): category for category in cells.dtype.categories}
-            values = pd.Series([spelt.get(code) for code in column.codes(values)])
-        columns[name] = cells if column.kind == "ignore" else values.astype(cells.dtype)
-    return pd.DataFrame(columns)
+            return type(X)(table.to_numpy()), labels
+        return table.to_numpy() if is_array(X) else table, labels

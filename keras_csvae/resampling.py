@@ -1,16 +1,23 @@
-"""Synthetic minority rows for each member, made from that member's own training rows alone."""
+"""Synthetic minority rows. A member's are made from its own training rows alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from keras_csvae.errors import check_number
-from keras_csvae.tables.rows import Rows
+from csvae_core.columns.base import Ignored
+from csvae_core.columns.categories import Category
+from csvae_core.errors import check_number, listing, warn
+from csvae_core.schema import Schema
+from csvae_core.tables.labels import class_indices
+from csvae_core.tables.rows import Rows
+from keras_csvae.models.csvae import CSVAE
+from keras_csvae.models.network import Network
 
 _SMOTEN_ROWS = 3000  # Of each class: SMOTEN holds the distances between all pairs.
 
@@ -42,13 +49,13 @@ class Smote:
         model: the model being fitted, whose scaling is used.
         rate: the paper's N, new rows for each minority row. None matches the largest class.
         k_neighbors: the paper's k.
-        sampler: any imbalanced-learn sampler, to use instead.
+        sampler: any imbalanced-learn sampler, to use instead. It is given the real labels.
     """
 
-    model: Any
+    model: Network
     rate: float | None = None
     k_neighbors: int = 5
-    sampler: Any = None
+    sampler: BaseEstimator | None = None
 
     def __post_init__(self) -> None:
         check_number("k_neighbors", self.k_neighbors, 1, whole=True)
@@ -61,30 +68,34 @@ class Smote:
             sampler = clone(self.sampler)
             if sampler.get_params().get("random_state", 0) is None:
                 sampler.set_params(random_state=seed)
-            kept, new = self._resample(sampler, rows)
+            kept, new = self._resample(sampler, rows, self.model.classes)
             return kept, _weighed_like(new, rows)
         kind = SMOTE if not rows.codes.shape[1] else SMOTENC if rows.numeric.shape[1] else SMOTEN
         parts = [rows[:0]]
         for label, count, wanted in shortfalls(rows.labels, self.rate):
             if count > 1:
-                own, others = (
-                    np.flatnonzero(side) for side in (rows.labels == label, rows.labels != label)
-                )
-                # Only SMOTEN looks at the other classes; the rest just insist that there is one.
-                own, others = (
-                    (own[:_SMOTEN_ROWS], others[: 20 * _SMOTEN_ROWS])
-                    if kind is SMOTEN
-                    else (own, others[:1])
-                )
+                minority = np.flatnonzero(rows.labels == label)
+                rest = np.flatnonzero(rows.labels != label)
+                if kind is SMOTEN:
+                    minority, rest = minority[:_SMOTEN_ROWS], rest[: 20 * _SMOTEN_ROWS]
+                else:  # These look at no other class, and only insist that there is one.
+                    rest = rest[:1]
                 sampler = (partial(SMOTENC, "auto") if kind is SMOTENC else kind)(
-                    sampling_strategy={label: len(own) + wanted},
-                    k_neighbors=min(self.k_neighbors, len(own) - 1),
+                    sampling_strategy={label: len(minority) + wanted},
+                    k_neighbors=min(self.k_neighbors, len(minority) - 1),
                     random_state=seed + label,
                 )
-                parts.append(self._resample(sampler, rows[np.concatenate([own, others])])[1])
+                chosen, indices = (
+                    np.concatenate([minority, rest]),
+                    np.arange(len(self.model.classes)),
+                )
+                parts.append(self._resample(sampler, rows[chosen], indices)[1])
         return slice(None), _weighed_like(Rows.join(parts), rows)
 
-    def _resample(self, sampler: Any, rows: Rows) -> tuple[slice, Rows]:
+    def _resample(
+        self, sampler: BaseEstimator, rows: Rows, classes: np.ndarray
+    ) -> tuple[slice, Rows]:
+        """`classes` are the names under which the sampler knows the labels."""
         scaler, blank = self.model.scaler, np.isnan(rows.numeric)
         filled, curves = np.where(blank, scaler.fill.numpy()[0], rows.numeric), scaler.curves()
         scaled = [np.interp(column, *curve) for column, curve in zip(filled.T, curves, strict=True)]
@@ -101,7 +112,7 @@ class Smote:
             sampler.set_params(
                 categorical_features=list(range(table.shape[1] - len(text), table.shape[1]))
             )
-        result, labels = sampler.fit_resample(table, rows.labels)
+        result, labels = sampler.fit_resample(table, classes[rows.labels])
         only_added = np.array_equal(result[: len(table)], table)
         start = len(table) * only_added
         numbers, gaps, *text = np.split(
@@ -114,7 +125,7 @@ class Smote:
         codes = np.empty((len(numeric), len(text)), np.int32)
         for column, cells in enumerate(text):
             codes[:, column] = cells[:, 0] if knows_text else seen[column][cells.argmax(axis=1)]
-        return slice(start), Rows.of(numeric, codes, labels=labels[start:].astype(np.int32))
+        return slice(start), Rows.of(numeric, codes, labels=class_indices(labels[start:], classes))
 
 
 @dataclass
@@ -125,7 +136,7 @@ class Generated:
     same rows. So no held-out row reaches it, even by way of the generator.
     """
 
-    generator: Any
+    generator: CSVAE
     rate: float
 
     def __call__(self, rows: Rows, member: int) -> tuple[slice, Rows]:
@@ -136,3 +147,39 @@ class Generated:
             if member in self.generator.able_members(label)
         ]
         return slice(None), _weighed_like(Rows.join([rows[:0], *parts]), rows)
+
+
+def generated_table(
+    model: CSVAE, frame: pd.DataFrame, labels: np.ndarray, counts: Mapping[Any, int]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table and its labels, followed by `counts` new rows of each class."""
+    random, indices = np.random.default_rng(model.seed), class_indices(labels, model.classes)
+    parts, sources = [frame], [np.arange(len(labels))]
+    for name, count in counts.items():
+        label = int(class_indices([name], model.classes)[0])
+        sources.append(np.resize(np.flatnonzero(indices == label), count))
+        real = frame.iloc[sources[-1]]
+        if len(model.able_members(label)):
+            made = model.schema.decode(model.generate_rows(label, count, random))
+            parts.append(_typed_like(made, real, model.schema))
+        elif count:
+            warn(
+                f"Class {listing([name])} has too few rows to learn from, so its rows are repeated."
+            )
+            parts.append(real)
+    return pd.concat(parts, ignore_index=True), labels[np.concatenate(sources)]
+
+
+def _typed_like(new: pd.DataFrame, real: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """New rows in the types of real ones, which also fill the columns that were set aside."""
+    real, columns = real.reset_index(drop=True), {}
+    for column, (name, cells), (_, values) in zip(
+        schema.columns, real.items(), new.items(), strict=True
+    ):
+        if column.kind == "date" and isinstance(cells.dtype, pd.DatetimeTZDtype):
+            values = values.dt.tz_localize("UTC")
+        elif isinstance(column, Category) and isinstance(cells.dtype, pd.CategoricalDtype):
+            spelt = {column.code(category): category for category in cells.dtype.categories}
+            values = pd.Series([spelt.get(code) for code in column.encode(values)])
+        columns[name] = cells if isinstance(column, Ignored) else values.astype(cells.dtype)
+    return pd.DataFrame(columns)

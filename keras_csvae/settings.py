@@ -1,29 +1,97 @@
 """The settings of both models, with their defaults. The estimators take the same ones."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
+from functools import partial
+from typing import Any, TypeVar
 
+import keras
 import numpy as np
 
-from keras_csvae.errors import InputError, check_choice, check_number
+from csvae_core.errors import InputError, check_choice, check_number, listing
 
 PerMember = float | Sequence[float]
+Check = Callable[[str, Any], None]  # Of a setting's name and value.
+_Value = TypeVar("_Value")
+
+
+class Role(Enum):
+    """What a setting acts on, which decides when it may change and what trials may share."""
+
+    ARCHITECTURE = auto()  # Fixed once the model exists, and part of its programs' key.
+    SCHEDULE = auto()  # Shapes the batches, or the course of a fit.
+    CONTINUOUS = auto()  # Only a number to the compiled loop, so trials differ in it freely.
+    HYPERPARAMETER = auto()  # Continuous, and passed to `call` under its own name.
+    NOISE = auto()  # A hyperparameter that is not passed when it is 0, to skip its operations.
+
+
+CONTINUOUS_ROLES = (Role.CONTINUOUS, Role.HYPERPARAMETER, Role.NOISE)
+
+
+def setting(default: _Value, check: Check, role: Role = Role.ARCHITECTURE) -> _Value:
+    return field(default=default, metadata={"check": check, "role": role})
+
+
+def number(low: float = 0, high: float = np.inf, *, per_member: bool = False) -> Check:
+    return partial(check_number, low=low, high=high, many=per_member)
+
+
+def whole(low: int, high: float = np.inf) -> Check:
+    return partial(check_number, low=low, high=high, whole=True)
+
+
+def one_of(*choices: object) -> Check:
+    return partial(check_choice, choices=choices)
+
+
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def _check_sizes(name: str, sizes: Any) -> None:
+    if isinstance(sizes, keras.Layer) or np.ndim(sizes) != 1 or not len(sizes):
+        raise InputError(f"{name} must list layer sizes, such as (128, 64), not {sizes!r}.")
+    check_number(f"Each size in {name}", sizes, 1, 65537, whole=True, many=True)
+
+
+def _check_encoder(name: str, encoder: Any) -> None:
+    if not isinstance(encoder, keras.Layer):
+        _check_sizes(name, encoder)
+
+
+def _check_alpha(name: str, alpha: Any) -> None:
+    for value in alpha if np.ndim(alpha) == 1 else [alpha]:
+        optional(number())(name, value)
+
+
+def _check_columns(name: str, columns: Any) -> None:
+    if not isinstance(columns, Mapping):
+        raise InputError(f"{name} must be {{name: kind}}, not {columns!r}.")
+
+
+def _check_classes(name: str, classes: Any) -> None:
+    if np.ndim(classes) != 1:
+        raise InputError(f"{name} must be a list of labels, not {classes!r}.")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Settings:
     """What `CSVAE` and `SDAE` have in common.
 
+    On a model, `model.settings.psi = 50` takes effect, from the next epoch if a callback does it.
+    Settings that shape the network are fixed, and assigning to one is an error.
+
     Attributes:
         alpha: how hard training leans on costly mistakes, which weigh low * alpha**level with
-            levels from 0 to 2. None weighs each by its cost. One number, or one for each member.
+            levels from 0 to 2. None weighs each by its cost. One value, or one for each member.
         low: the weight of the cheapest mistake.
         psi: the weight of the classification loss. One number, or one for each member.
         members: how many networks are trained and averaged.
         calibrate: hold a fold out of each member, and use it to choose the epoch and calibrate.
             If false, every member trains on every row and `decide` gives the most probable class.
-        encoder: the sizes of the hidden layers.
+        encoder: the sizes of the hidden layers; or a Keras layer from scaled features to hidden
+            units, which stands in for those layers, their `waves` and their `dropout`.
         activation: "relu", "silu", "sigmoid" or "tanh".
         scaling: "rank" (robust normal scores), "symmetric" ([-1, 1]) or "unit" ([0, 1]).
         waves: learned periodic features for each number; 0 for none.
@@ -32,75 +100,87 @@ class Settings:
         input_dropout: the share of features dropped from each training row.
         dropout: the share of hidden units dropped.
         solver: "adamw" (cosine schedule), "adam" (constant rate) or "lbfgs" (full batch).
-        learning_rate: the peak rate of Adam.
-        weight_decay: on kernels only. None means 0.05 for AdamW and 1 / rows for L-BFGS.
+        learning_rate: the peak rate of Adam, and the rate of an optimizer given by name.
+        weight_decay: on kernels only. None means 0.05 for AdamW, 1 / rows for L-BFGS, and
+            otherwise the optimizer's own.
         epochs: what `fit` uses unless told. None follows the table, and stops early on overfitting.
         batch_size: what `fit` uses unless told. None is 64, 128 or 256, by the number of rows.
         columns: kinds that overrule the guesses, such as {"zip": "category", "note": "ignore"}.
         classes: all the classes, if some may have no rows, or the names of one-hot columns.
     """
 
-    alpha: PerMember | None = 1.2
-    low: float = 1.0
-    psi: PerMember = 1.0
-    members: int = 8
-    calibrate: bool = True
-    encoder: Sequence[int] = (128, 64)
-    activation: str = "relu"
-    scaling: str = "rank"
-    waves: int = 4
-    noise: float | None = None
-    input_dropout: float = 0.05
-    dropout: float = 0.1
-    solver: str = "adamw"
-    learning_rate: float = 0.006
-    weight_decay: float | None = None
-    epochs: int | None = None
-    batch_size: int | None = None
-    columns: Mapping[Any, str] | None = None
-    classes: Sequence[Any] | None = None
-
-    # Settings that are only numbers to the compiled program, so trials may differ in them freely.
-    CONTINUOUS: ClassVar[tuple[str, ...]] = (
-        *("alpha", "low", "psi", "learning_rate", "weight_decay"),
-        *("noise", "input_dropout", "dropout"),
-    )
-    # Those among them that leave their operations out of the program when they are 0.
-    SKIPPED_AT_ZERO: ClassVar[tuple[str, ...]] = ("noise", "input_dropout", "dropout")
+    alpha: float | Sequence[float | None] | None = setting(1.2, _check_alpha, Role.CONTINUOUS)
+    low: float = setting(1.0, number(), Role.CONTINUOUS)
+    psi: PerMember = setting(1.0, number(per_member=True), Role.HYPERPARAMETER)
+    members: int = setting(8, whole(1, 4097))
+    calibrate: bool = setting(True, one_of(True, False))
+    encoder: Sequence[int] | keras.Layer = setting((128, 64), _check_encoder)
+    activation: str = setting("relu", one_of("relu", "silu", "sigmoid", "tanh"))
+    scaling: str = setting("rank", one_of("rank", "symmetric", "unit"))
+    waves: int = setting(4, whole(0, 65))
+    noise: float | None = setting(None, optional(number()), Role.NOISE)
+    input_dropout: float = setting(0.05, number(0, 1), Role.NOISE)
+    dropout: float = setting(0.1, number(0, 1), Role.NOISE)
+    solver: str = setting("adamw", one_of("adamw", "adam", "lbfgs"), Role.SCHEDULE)
+    learning_rate: float = setting(0.006, number(), Role.CONTINUOUS)
+    weight_decay: float | None = setting(None, optional(number()), Role.CONTINUOUS)
+    epochs: int | None = setting(None, optional(whole(1)), Role.SCHEDULE)
+    batch_size: int | None = setting(None, optional(whole(1)), Role.SCHEDULE)
+    columns: Mapping[Any, str] | None = setting(None, optional(_check_columns))
+    classes: Sequence[Any] | None = setting(None, optional(_check_classes))
 
     def check(self) -> None:
-        check_number("members", self.members, 1, 4097, whole=True)
-        check_number("waves", self.waves, 0, 65, whole=True)
-        _check_layers("encoder", self.encoder)
-        check_choice("activation", self.activation, ("relu", "silu", "sigmoid", "tanh"))
-        check_choice("scaling", self.scaling, ("rank", "symmetric", "unit"))
-        check_choice("solver", self.solver, ("adamw", "adam", "lbfgs"))
-        check_choice("calibrate", self.calibrate, (True, False))
-        if not isinstance(self.columns, Mapping | None) or np.ndim(np.array(self.classes)) != (
-            self.classes is not None
-        ):
-            raise InputError("columns must be {name: kind}, and classes a list of labels.")
-        for name in ("low", "psi", "learning_rate"):
-            check_number(name, getattr(self, name), many=name == "psi")
-        for name in ("input_dropout", "dropout"):
-            check_number(name, getattr(self, name), 0, 1)
-        for name in ("alpha", "noise", "weight_decay"):
-            if getattr(self, name) is not None:
-                check_number(name, getattr(self, name), many=name == "alpha")
-        for name in ("epochs", "batch_size"):
-            if getattr(self, name) is not None:
-                check_number(name, getattr(self, name), 1, whole=True)
-        for name in ("alpha", "psi"):
-            if np.shape(getattr(self, name)) not in ((), (self.members,)):
+        for found in fields(self):
+            if "check" in found.metadata:
+                found.metadata["check"](found.name, getattr(self, found.name))
+        for name, value in self.with_role(*CONTINUOUS_ROLES).items():
+            if np.shape(value) not in ((), (self.members,)):
                 raise InputError(
                     f"{name} must be one number, or one for each of {self.members} members."
                 )
 
-    def structure(self) -> tuple[Any, ...]:
-        """Equal for settings that can share a model's graph and its batches."""
-        shaping = (f.name for f in fields(self) if f.name not in self.CONTINUOUS)
-        active = (getattr(self, name) != 0 for name in self.SKIPPED_AT_ZERO)
-        return (*(repr(getattr(self, name)) for name in shaping), *active)
+    def with_role(self, *roles: Role) -> dict[str, Any]:
+        """The settings that have one of these roles. One declared with none shapes the network."""
+        return {
+            found.name: getattr(self, found.name)
+            for found in fields(self)
+            if found.metadata.get("role", Role.ARCHITECTURE) in roles
+        }
+
+    def automatic_values(self, rows: int, features: int) -> dict[str, float]:
+        """What None stands for among the hyperparameters, on a table of this size."""
+        return {"noise": float(np.clip(130 / rows - 0.04, 0, 0.45))}
+
+    def hyperparameters(self, rows: int, features: int) -> dict[str, np.ndarray]:
+        """The values that `call` is passed, each [members, 1]."""
+        automatic, noises, found = (
+            self.automatic_values(rows, features),
+            self.with_role(Role.NOISE),
+            {},
+        )
+        for name, given in (self.with_role(Role.HYPERPARAMETER) | noises).items():
+            values = np.full(self.members, automatic[name] if given is None else given, np.float32)
+            if name not in noises or values.any():
+                found[name] = values[:, None]
+        return found
+
+    def watch(self, on_change: Callable[[str], None]) -> None:
+        """From now on check each assignment, and tell `on_change` the setting's name."""
+        vars(self)["_on_change"] = on_change
+
+    def __setattr__(self, name: str, value: object) -> None:
+        on_change = vars(self).get("_on_change")
+        if on_change is not None:
+            if name not in (free := self.with_role(Role.SCHEDULE, *CONTINUOUS_ROLES)):
+                raise InputError(
+                    f"{name!r} cannot be set on a model that exists: make a new one. "
+                    f"These can: {listing(free, 40)}."
+                )
+            changes: dict[str, Any] = {name: value}
+            replace(self, **changes).check()
+        super().__setattr__(name, value)
+        if on_change is not None:
+            on_change(name)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -115,22 +195,14 @@ class CSVAESettings(Settings):
         log_variance: where the latent log variance starts.
     """
 
-    latent: int = 16
-    decoder: Sequence[int] = (64,)
-    reconstruction_weight: float | None = None
-    kl_weight: float = 0.001
-    log_variance: float = -4.0
+    latent: int = setting(16, whole(1, 4097))
+    decoder: Sequence[int] = setting((64,), _check_sizes)
+    reconstruction_weight: float | None = setting(None, optional(number()), Role.HYPERPARAMETER)
+    kl_weight: float = setting(0.001, number(), Role.HYPERPARAMETER)
+    log_variance: float = setting(-4.0, number(-20, 20))
 
-    CONTINUOUS = (*Settings.CONTINUOUS, "reconstruction_weight", "kl_weight")
-
-    def check(self) -> None:
-        super().check()
-        check_number("latent", self.latent, 1, 4097, whole=True)
-        _check_layers("decoder", self.decoder)
-        check_number("kl_weight", self.kl_weight)
-        check_number("log_variance", self.log_variance, -20, 20)
-        if self.reconstruction_weight is not None:
-            check_number("reconstruction_weight", self.reconstruction_weight)
+    def automatic_values(self, rows: int, features: int) -> dict[str, float]:
+        return super().automatic_values(rows, features) | {"reconstruction_weight": 3 / features}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -145,25 +217,15 @@ class SDAESettings(Settings):
             gets at most twice as many as its fine-tuning.
     """
 
-    alpha: PerMember | None = 1.0
-    corruption: float = 0.3
-    masking: bool = False
-    pretrain_epochs: int = 10
-
-    CONTINUOUS = (*Settings.CONTINUOUS, "corruption")
-    SKIPPED_AT_ZERO = (*Settings.SKIPPED_AT_ZERO, "corruption")
+    alpha: float | Sequence[float | None] | None = setting(1.0, _check_alpha, Role.CONTINUOUS)
+    corruption: float = setting(0.3, number(), Role.NOISE)
+    masking: bool = setting(False, one_of(True, False))
+    pretrain_epochs: int = setting(10, whole(0), Role.SCHEDULE)
 
     def check(self) -> None:
         super().check()
-        check_choice("masking", self.masking, (True, False))
-        check_number("corruption", self.corruption, 0, 1 if self.masking else np.inf)
-        check_number("pretrain_epochs", self.pretrain_epochs, 0, whole=True)
-
-
-def _check_layers(name: str, sizes: Any) -> None:
-    if np.ndim(sizes) != 1 or not len(sizes):
-        raise InputError(f"{name} must list layer sizes, such as (128, 64), not {sizes!r}.")
-    check_number(f"Each size in {name}", sizes, 1, 65537, whole=True, many=True)
+        if self.masking:
+            check_number("corruption", self.corruption, 0, 1)
 
 
 _PLAIN: dict[str, Any] = {
@@ -201,5 +263,5 @@ SDAE_PAPER: dict[str, Any] = _PLAIN | {
     "learning_rate": 0.03,
     "solver": "lbfgs",
     "epochs": 20,
-    "weight_decay": 1e-4,
+    "weight_decay": 0.0,
 }

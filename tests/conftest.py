@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-import keras_csvae_command
+from csvae_core.command import main
 from keras_csvae import CSVAE, SDAE
 from tests.helpers import COSTS, SMALL, mixed_table
 
@@ -42,7 +42,7 @@ def command(capsys):
 
     def run(*arguments):
         capsys.readouterr()
-        status = keras_csvae_command.main(list(map(str, arguments)))
+        status = main(list(map(str, arguments)))
         return status, *capsys.readouterr()
 
     return run

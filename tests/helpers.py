@@ -72,6 +72,10 @@ def raw_feed(card, frame):
     return {name: cells for name, cells in feed.items() if cells.shape[1]}
 
 
+def job_of(estimator, X, y):
+    return estimator.job(estimator.new_model(), X, y)
+
+
 def set_probabilities(model, probabilities):
     """Make a model give these probabilities for every row."""
     model.calibration.update({"scale": [[0.0]], "offsets": np.log([probabilities])})

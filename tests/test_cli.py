@@ -12,7 +12,6 @@ from keras_csvae import CSVAE, load_model
 from tests.helpers import (
     COSTS,
     DATA,
-    ROOT,
     SMALL,
     mixed_table,
     python,
@@ -217,7 +216,8 @@ def test_an_interrupt_exits_cleanly(command, folder, monkeypatch):
 
 def test_help_and_usage_errors_import_nothing_heavy():
     script = """
-import sys, keras_csvae_command as command
+import sys
+from csvae_core import command
 for arguments in (["--help"], ["fit", "--help"], ["predict", "--help"], ["fit"]):
     try:
         command.main(arguments)
@@ -229,7 +229,7 @@ for arguments in (["--help"], ["fit", "--help"], ["predict", "--help"], ["fit"])
 
 
 def test_a_real_process_reads_standard_input_and_prints_no_noise(folder):
-    arguments = [sys.executable, ROOT / "keras_csvae_command.py", "predict", "m.keras", "-"]
+    arguments = [sys.executable, "-m", "csvae_core.command", "predict", "m.keras", "-"]
     done = subprocess.run(
         arguments, input=(folder / "data.csv").read_bytes(), capture_output=True, check=True
     )

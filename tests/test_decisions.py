@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_csvae import InputError, decide
-from keras_csvae.decisions import with_prevalence
+from keras_csvae import InputError, Policy, decide
 from tests.helpers import COSTS
 
 
@@ -54,9 +53,8 @@ def test_review_takes_the_doubtful_rows():
 
 
 def test_a_new_prevalence_follows_bayes_rule():
-    adjusted = with_prevalence(
-        np.array([[0.5, 0.5]]), np.array(["no", "yes"]), np.array([0.5, 0.5]), {"yes": 0.1}
-    )
+    policy = Policy("equal", prevalence={"yes": 0.1}).for_classes(["no", "yes"], [50, 50])
+    adjusted = policy.probabilities([[0.5, 0.5]])
     np.testing.assert_allclose(adjusted, [[0.9, 0.1]])
 
 

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from docs.build_reference import reference
-from keras_csvae_command import build_parser
+import keras_csvae
+from csvae_core.command.parser import build_parser
 from tests.helpers import COSTS, DATA, ROOT, mixed_table, python, real_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,8 +24,13 @@ SCRIPTS = {
 }
 # Imports run down this list and never up.
 LAYERS = [
-    *("errors", "files", "progress", "plotting", "settings", "tables", "costs", "decisions"),
-    *("training", "models", "resampling", "estimators", "evaluation", "tuning", "export", "cli"),
+    *(f"csvae_core.{name}" for name in ("errors", "files", "progress", "tables", "columns")),
+    *(f"csvae_core.{name}" for name in ("schema", "chunks", "costs", "capacity", "policy")),
+    *(f"csvae_core.{name}" for name in ("preview", "command")),
+    *(f"keras_csvae.{name}" for name in ("costs", "plotting", "internals", "settings")),
+    *(f"keras_csvae.{name}" for name in ("architecture", "engine", "layers", "losses", "models")),
+    *(f"keras_csvae.{name}" for name in ("resampling", "estimators", "evaluation", "tuning")),
+    *(f"keras_csvae.{name}" for name in ("export", "commands")),
 ]
 
 
@@ -75,16 +80,40 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_reference_is_current():
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == reference(), (
-        "run docs/build_reference.py"
-    )
+def test_the_reference_builds_and_shows_inherited_methods_on_each_class(tmp_path):
+    pytest.importorskip("mkdocstrings")
+    python("-m", "mkdocs", "build", "--site-dir", tmp_path, cwd=ROOT)
+    page = (tmp_path / "api" / "index.html").read_text("utf-8")
+    anchors = set(re.findall(r'id="keras_csvae\.([\w.]+)"', page))
+    assert set(keras_csvae.__all__) <= anchors
+    assert {"CSVAE.fit", "SDAE.calibrate", "CSVAEClassifier.predict_proba"} <= anchors
+
+
+def imports(package):
+    for path in (ROOT / package).rglob("*.py"):
+        own = f"{package}.{path.relative_to(ROOT / package).parts[0].removesuffix('.py')}"
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom | ast.Import):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((own, prefix + alias.name) for alias in node.names)
 
 
 def test_imports_run_one_way():
-    for path in (ROOT / "keras_csvae").rglob("*.py"):
-        own = path.relative_to(ROOT / "keras_csvae").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            parts = (getattr(node, "module", None) or "").split(".")
-            if own in LAYERS and parts[0] == "keras_csvae" and len(parts) > 1:
-                assert LAYERS.index(parts[1]) <= LAYERS.index(own), f"{path} imports {node.module}"
+    pairs = [*imports("csvae_core"), *imports("keras_csvae")]
+    assert {own for own, _ in pairs} - set(LAYERS) == {"keras_csvae.__init__"}
+    parts = {(own, ".".join(name.split(".")[:2])) for own, name in pairs if own in LAYERS}
+    upward = {(own, used) for own, used in parts if used in LAYERS[LAYERS.index(own) + 1 :]}
+    assert upward == {("csvae_core.costs", "csvae_core.policy")}  # For `CostMatrix.decide`.
+
+
+def test_the_lower_package_runs_without_keras(tmp_path):
+    COSTS.to_frame().to_csv(tmp_path / "costs.csv")
+    script = """
+import importlib, pkgutil, sys
+sys.modules.update(dict.fromkeys(["keras", "tensorflow", "jax", "sklearn", "keras_csvae"]))
+import csvae_core
+for module in pkgutil.walk_packages(csvae_core.__path__, "csvae_core."):
+    importlib.import_module(module.name)
+sys.exit(csvae_core.command.main(["costs", "costs.csv"]))
+"""
+    assert "certain_from" in python("-c", script, cwd=tmp_path)

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from keras_csvae import CSVAE, CostMatrix, CSVAEClassifier, SMOTESDAEClassifier
-from keras_csvae.training import backend
-from keras_csvae.training.batch import train_jobs
-from keras_csvae.training.calibration import Calibration
-from keras_csvae.training.folds import group_folds
-from tests.helpers import SMALL, blobs, mixed_table
+from keras_csvae.engine import backend
+from keras_csvae.engine.calibration import Calibration
+from keras_csvae.engine.driver import train_jobs
+from keras_csvae.engine.folds import group_folds
+from tests.helpers import SMALL, blobs, job_of, mixed_table
 
 
 def test_the_engine_the_compiled_train_step_and_the_stock_loop_agree(table):
@@ -44,7 +44,7 @@ def test_a_member_learns_the_same_whoever_trains_beside_it(table):
     for alpha, psi in [((1.5, 1.0), (1.0, 1.0)), ((1.5, 4.0, 2.0), (1.0, 9.0, 0.1))]:
         model = CSVAE(seed=0, alpha=alpha, psi=psi, **SMALL | {"members": len(psi), "epochs": 1})
         model.fit(*table, verbose=0)
-        kernels.append(model.encoder[0].kernel.numpy())
+        kernels.append(model.encoder.hidden[0].kernel.numpy())
     np.testing.assert_allclose(kernels[0][0], kernels[1][0], atol=1e-5)
     assert not np.allclose(kernels[0][1], kernels[1][1], atol=1e-3)
 
@@ -53,7 +53,7 @@ def test_a_member_learns_the_same_whoever_trains_beside_it(table):
 def test_jobs_in_one_wave_give_what_they_give_alone(kind):
     tables, (test, _) = [mixed_table(seed=seed) for seed in range(3)], mixed_table(50, seed=9)
     estimator = kind(random_state=0, **SMALL)
-    jobs = [estimator.job(*own) for own in tables]
+    jobs = [job_of(estimator, *own) for own in tables]
     together = dict(train_jobs(jobs, [job.model.schema.encode(test) for job in jobs]))
     np.testing.assert_allclose(
         together[2], estimator.fit(*tables[2]).predict_proba(test), atol=2e-4
@@ -61,7 +61,7 @@ def test_jobs_in_one_wave_give_what_they_give_alone(kind):
 
 
 def test_each_epoch_shows_a_member_each_of_its_rows_once_and_none_it_holds_out(table):
-    feed = CSVAEClassifier(random_state=0).job(*table).feed
+    feed = job_of(CSVAEClassifier(random_state=0), *table).feed
     [(cells, steps)] = feed.epoch(0)
     everything = sorted(map(bytes, cells["encoded_numeric"]))
     for member, held in enumerate(feed.folds.held_out):
@@ -82,9 +82,7 @@ def test_a_later_fit_holds_the_same_rows_out_of_the_same_members(table):
     from keras_csvae.models import fitting
 
     def held_out(frame, labels):
-        folds = fitting.make_job(
-            model, fitting.read_source(model, frame, labels, None, None, None, None)
-        ).feed.folds
+        folds = fitting.make_job(model, fitting.read_source(model, frame, labels)).feed.folds
         return [set(map(bytes, folds.sample[held].numeric)) for held in folds.held_out]
 
     model, (frame, labels) = CSVAE(), table

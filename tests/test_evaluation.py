@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from keras_csvae import CostMatrix, CSVAEClassifier, InputError, cross_validate, monitor, score
-from keras_csvae.evaluation.folds import fold_job
+from keras_csvae.evaluation.folds import Fold
 from keras_csvae.evaluation.splits import Experiment
 from tests.helpers import COSTS, SMALL, blobs, mixed_table
 
@@ -93,7 +93,7 @@ def test_groups_and_time_reach_the_outer_and_the_inner_splits(by):
     for split in experiment.splits(3):
         assert set(marks[split.train]).isdisjoint(marks[split.test])
         assert by == "groups" or marks[split.train].max() < marks[split.test].min()
-        feed = fold_job(CSVAEClassifier(), experiment, split)[0].feed
+        feed = Fold.of(CSVAEClassifier(), experiment, split).job.feed
         block = feed.block(0)
         for own, held in zip(block.members, feed.folds.held_out, strict=True):
             held_marks = set(feed.folds.sample[held].numeric[:, 3])

@@ -126,8 +126,8 @@ def test_only_the_inference_path_is_in_the_file(fitted, tmp_path):
     graph = onnx.load(export.to_onnx(fitted, tmp_path / "m.onnx").path).graph
     shapes = [tuple(weight.dims) for weight in graph.initializer]
     assert (2, 64, 3) in shapes
-    assert tuple(fitted.head.kernel.shape) not in shapes
-    assert tuple(fitted.posterior.kernel.shape) not in shapes
+    assert tuple(fitted.decoder.head.kernel.shape) not in shapes
+    assert tuple(fitted.encoder.posterior.kernel.shape) not in shapes
     constants = {weight.name for weight in graph.initializer}
     assert not any(
         "Random" in node.op_type
@@ -154,7 +154,7 @@ def test_the_encoder_and_the_generator_export(fitted, table, tmp_path, format):
 
 
 def test_a_compact_file_agrees_with_the_full_model(fitted, table, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("keras_csvae.export.compact._LESSONS", 20_000)
+    monkeypatch.setattr("keras_csvae.export.compact._TRANSFER_ROWS", 20_000)
     frame, labels = mixed_table(2000, seed=5)
     compact = export.distil(
         fitted, table[0], validation_data=(frame, labels), hidden=(32,), steps=1500

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from csvae_core.files import replacing
+from csvae_core.schema import Schema
+from csvae_core.tables.labels import typed_labels
+from csvae_core.tables.write import write_csv
 from keras_csvae import InputError, read_table
-from keras_csvae.files import replacing
-from keras_csvae.tables.chunks import typed_labels
-from keras_csvae.tables.schema import Schema
-from keras_csvae.tables.write import write_csv
 
 CLEAN = """city,code,amount,rate,label
 Zürich,007,1234.5,0.25,yes

@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from imblearn.ensemble import BalancedBaggingClassifier
 from imblearn.pipeline import make_pipeline
+from imblearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.linear_model import LogisticRegression
 
 from keras_csvae import CSVAE, CSVAESampler, DataWarning, InputError
@@ -63,3 +65,15 @@ def test_the_sampler_works_in_a_pipeline_and_repeats_a_class_too_small_to_learn(
             x, (np.arange(400) < 2).astype(int)
         )
     assert np.bincount(labels).tolist() == [398, 398]
+
+
+@parametrize_with_checks([CSVAESampler(random_state=0, **SMALL | {"members": 1, "epochs": 1})])
+def test_imbalanced_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_sampler_works_inside_balanced_bagging():
+    bagging = BalancedBaggingClassifier(
+        LogisticRegression(), n_estimators=2, sampler=CSVAESampler(**SMALL), random_state=0
+    )
+    assert bagging.fit(*blobs()).score(*blobs(seed=1)) > 0.8

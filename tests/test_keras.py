@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from keras_csvae import CSVAE, CostMatrix, DataWarning, DivergedError, InputError, LabelledFile
-from keras_csvae.training import data
+from keras_csvae.engine import data
 from tests.helpers import COSTS, SMALL, blobs, mixed_table
 
 PARTS = ("reconstruction", "kl", "classification")
@@ -73,7 +73,7 @@ def test_callbacks_stop_checkpoint_and_steer(table, tmp_path):
 def test_a_callback_can_change_a_loss_weight_without_recompiling(table):
     model = small()
     mute = keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda *_: model.knobs.update({"kl_weight": np.zeros((2, 1, 1))})
+        on_epoch_end=lambda *_: setattr(model.settings, "kl_weight", 0)
     )
     kl = model.fit(*table, callbacks=[mute], verbose=0).history["kl"]
     assert kl[0] > 0 == kl[1]
@@ -118,8 +118,8 @@ def test_a_sorted_file_too_large_for_memory_trains_calibrated(tmp_path, monkeypa
         "BLOCK_ROWS": 1000,
     }.items():
         monkeypatch.setattr(data, name, value)
-    monkeypatch.setattr("keras_csvae.tables.read.BATCH_CELLS", 4000)
-    monkeypatch.setattr("keras_csvae.tables.chunks.BATCH_CELLS", 4000)
+    monkeypatch.setattr("csvae_core.tables.read.BATCH_CELLS", 4000)
+    monkeypatch.setattr("csvae_core.chunks.BATCH_CELLS", 4000)
     frame, labels = mixed_table(5000)
     frame.assign(label=labels).sort_values("label").to_parquet(
         tmp_path / "big.parquet", index=False
@@ -165,7 +165,7 @@ def test_calling_summary_and_single_batches_work(table, capsys):
     with pytest.raises(InputError, match="Call fit"):
         model.predict(frame)
     model.adapt(frame, labels)
-    model.summary()
+    model.summary(expand_nested=True)
     assert "encoder_1" in capsys.readouterr().out
     before = model.test_on_batch(frame, labels)[0]
     for _ in range(10):
@@ -184,12 +184,12 @@ def test_a_numeric_model_is_a_layer_like_any_other():
 
 def test_a_frozen_layer_stays_as_it_was(table):
     model = trained(*table)
-    model.encoder[0].trainable = False
+    model.encoder.hidden[0].trainable = False
     model.compile()
-    frozen, free = model.encoder[0].kernel.numpy(), model.head.kernel.numpy()
+    frozen, free = model.encoder.hidden[0].kernel.numpy(), model.decoder.head.kernel.numpy()
     model.fit(*table, verbose=0)
-    assert (model.encoder[0].kernel.numpy() == frozen).all()
-    assert (model.head.kernel.numpy() != free).any()
+    assert (model.encoder.hidden[0].kernel.numpy() == frozen).all()
+    assert (model.decoder.head.kernel.numpy() != free).any()
 
 
 def test_a_seed_fixes_the_model_whatever_the_order_of_rows_or_names_of_classes(table):

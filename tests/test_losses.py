@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from csvae_core.tables.rows import NUMERIC
 from keras_csvae import CSVAE, CostMatrix, CostSensitiveCrossentropy, MeanCost
-from keras_csvae.models.noise import Noise
-from keras_csvae.tables.rows import NOISE_KEY, NUMERIC
-from keras_csvae.training import backend
+from keras_csvae.engine import backend
+from keras_csvae.engine.feed import NOISE_KEY
+from keras_csvae.layers.noise import Noise
 from tests.helpers import blobs
 
 TWO = [[0, 1], [4, 0]]
@@ -56,7 +57,7 @@ def test_the_paper_preset_is_the_published_network_and_equation_nine():
     costs = CostMatrix.from_levels({0: "high", 1: "medium", 2: "low"}, alpha=25, low=15)
     model = CSVAE.paper(costs, seed=0)
     model.adapt(x, y)
-    layers = [*model.encoder, model.posterior, *model.decoder, model.head]
+    layers = [*model.encoder.layers, *model.decoder.layers]
     assert [layer.kernel.shape[1:] for layer in layers] == [
         (94, 64),
         (64, 32),

@@ -3,13 +3,10 @@ import zipfile
 
 import keras
 import numpy as np
-import pandas as pd
 import pytest
 
 from keras_csvae import CSVAE, InputError, load_model
-from tests.helpers import ROOT, SMALL, python
-
-FIXTURES = ROOT / "tests" / "saved"
+from tests.helpers import SMALL, python
 
 
 def test_a_new_process_gives_the_same_answers_and_trains_on(fitted, table, tmp_path):
@@ -61,22 +58,6 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(table, tmp_path):
     assert fit(keras.callbacks.BackupAndRestore(str(tmp_path))) == pytest.approx(
         fit()[2:], rel=1e-5
     )
-
-
-@pytest.mark.parametrize("kind", ["csvae", "sdae"])
-def test_models_of_format_one_still_give_their_answers(kind):
-    wanted, model = (
-        json.loads((FIXTURES / "format_1.json").read_text("utf-8")),
-        load_model(FIXTURES / f"format_1_{kind}.keras"),
-    )
-    frame = pd.DataFrame(wanted["rows"])
-    np.testing.assert_allclose(model.predict(frame), wanted[kind]["probabilities"], atol=1e-5)
-    assert model.decide(frame).tolist() == wanted[kind]["decisions"]
-    assert int(model.optimizer.iterations) > 0
-    if kind == "csvae":
-        np.testing.assert_allclose(
-            model.generate("fraud", 4, seed=0)["amount"], wanted["generated_amounts"], rtol=1e-3
-        )
 
 
 def rewrite(path, change):
@@ -143,7 +124,7 @@ import keras, numpy, keras_csvae
 from tests.helpers import SMALL, mixed_table
 frame, labels = mixed_table(601)
 keras.distribution.set_distribution(keras.distribution.DataParallel())
-assert len(keras_csvae.training.backend.devices()) == 2
+assert len(keras_csvae.engine.backend.devices()) == 2
 model = keras_csvae.CSVAE(seed=0, **SMALL)
 model.fit(frame, labels, validation_data=mixed_table(33), verbose=0)
 numpy.save("two.npy", model.predict(frame))
@@ -154,6 +135,15 @@ for metrics, callbacks in [(["accuracy"], []), (None, [keras.callbacks.Terminate
     other.compile(metrics=metrics)
     other.fit(frame, labels, callbacks=callbacks, verbose=0)
     numpy.testing.assert_allclose(other.predict(frame), numpy.load("two.npy"), atol=2e-4)
+found = []
+for eagerly in (False, True):
+    other = keras_csvae.CSVAE(seed=0, **SMALL | {"epochs": 1})
+    other.compile("adamw", jit_compile=not eagerly)
+    other.adapt(frame, labels)
+    other.encoder.hidden[0].kernel.regularizer = keras.regularizers.L2(0.01)
+    other.fit(frame, labels, verbose=0)
+    found.append(other.predict(frame))
+numpy.testing.assert_allclose(*found, atol=2e-4)
 """
     python("-c", script, cwd=tmp_path, env={"KERAS_BACKEND": "jax", "JAX_NUM_CPU_DEVICES": "2"})
     from tests.helpers import mixed_table

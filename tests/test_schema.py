@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from csvae_core.schema import Schema
+from csvae_core.tables.frames import as_frame
+from csvae_core.tables.text import fold, spellings_pattern
 from keras_csvae import CSVAE, DataWarning, InputError
-from keras_csvae.tables.frames import as_frame
-from keras_csvae.tables.schema import Schema
-from keras_csvae.tables.text import fold, spellings_pattern
 from tests.helpers import SMALL
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pandas as pd
@@ -5,36 +7,39 @@ import pytest
 from imblearn.over_sampling import BorderlineSMOTE
 from imblearn.under_sampling import RandomUnderSampler
 
+from csvae_core.chunks import Chunk
+from csvae_core.tables.rows import NUMERIC
 from keras_csvae import SDAE, CSVAEClassifier, InputError, SMOTESDAEClassifier, cross_validate
+from keras_csvae.engine.driver import pretrain
+from keras_csvae.engine.feed import NOISE_KEY, WEIGHT
+from keras_csvae.engine.lbfgs import Objective
+from keras_csvae.engine.wave import Wave
 from keras_csvae.resampling import Smote
-from keras_csvae.tables.chunks import Chunk
-from keras_csvae.tables.rows import NOISE_KEY, NUMERIC, WEIGHT
-from keras_csvae.training.batch import pretrain
-from keras_csvae.training.lbfgs import Objective
-from keras_csvae.training.wave import Wave
-from tests.helpers import SMALL, blobs
+from tests.helpers import SMALL, blobs, job_of
 
 
 def test_each_layer_is_pretrained_alone():
-    job = SMOTESDAEClassifier.paper(random_state=0).job(*blobs())
-    paths = [variable.path.split("/")[-2] for variable in job.model.member_weights()]
-    for level, stage in enumerate(job.model.pretraining_stages(), 1):
-        before = job.values
-        [history] = pretrain([job], [stage], 3)
+    job = job_of(SMOTESDAEClassifier.paper(random_state=0, pretrain_epochs=3), *blobs())
+    layers = [*job.model.encoder.layers, *job.model.decoder.layers, job.model.head]
+    for level, stage in enumerate(job.stages[:-1], 1):
+        before = [layer.kernel.numpy() for layer in layers]
+        with Wave([replace(job, stages=[stage])]) as wave:
+            [losses] = pretrain(wave, 1)
+            wave.write_models()
         changed = {
-            path
-            for path, old, new in zip(paths, before, job.values, strict=True)
-            if (old != new).any()
+            layer.name
+            for layer, old in zip(layers, before, strict=True)
+            if (layer.kernel.numpy() != old).any()
         }
         assert changed == {f"encoder_{level}", f"decoder_{level}"}
-        assert history.history["loss"][-1] < history.history["loss"][0]
+        assert losses[-1] < losses[0]
 
 
 @pytest.mark.parametrize(
     "settings", [{"corruption": 0}, {"corruption": 0.3}, {"corruption": 0.3, "masking": True}]
 )
 def test_a_layer_denoises_the_clean_codes_of_the_one_below(settings):
-    from keras_csvae.models.noise import Noise
+    from keras_csvae.layers.noise import Noise
 
     x, y = blobs()
     model, keys = SDAE.paper(seed=0, **settings), np.array([5], np.int32)
@@ -43,20 +48,21 @@ def test_a_layer_denoises_the_clean_codes_of_the_one_below(settings):
     def sigmoid(layer, h):
         return 1 / (1 + np.exp(-(h @ layer.kernel.numpy() + layer.bias.numpy())))
 
-    codes = sigmoid(model.encoder[0], ((x - x.min(axis=0)) / np.ptp(x, axis=0))[None])
+    codes = sigmoid(model.encoder.hidden[0], ((x - x.min(axis=0)) / np.ptp(x, axis=0))[None])
     corrupt = codes + settings["corruption"] * np.asarray(Noise(keys).normal(codes, "corruption"))
     if "masking" in settings:
         corrupt = codes * (np.asarray(Noise(keys).uniform(codes, "corruption")) >= 0.3)
     wanted = (
         0.5
-        * ((sigmoid(model.decoder[1], sigmoid(model.encoder[1], corrupt)) - codes) ** 2)
+        * (
+            (sigmoid(model.decoder.layers[0], sigmoid(model.encoder.hidden[1], corrupt)) - codes)
+            ** 2
+        )
         .sum(axis=-1)
         .mean()
     )
     batch = {NUMERIC: keras.ops.array(x[None]), NOISE_KEY: keys, WEIGHT: np.ones((1, 400), "f")}
-    assert float(model.pretraining_stages()[1].terms(batch)["reconstruction"]) == pytest.approx(
-        wanted, rel=1e-4
-    )
+    assert float(model.denoising_loss(1, batch)) == pytest.approx(wanted, rel=1e-4)
 
 
 def test_pretraining_on_unlabelled_rows_survives_a_save_and_is_not_repeated(table, tmp_path):
@@ -66,7 +72,7 @@ def test_pretraining_on_unlabelled_rows_survives_a_save_and_is_not_repeated(tabl
     model.save(tmp_path / "m.keras")
     loaded = keras.saving.load_model(tmp_path / "m.keras")
     loaded.fit(table[0][:300], table[1][:300], verbose=0)
-    np.testing.assert_array_equal(loaded.decoder[0].kernel.numpy(), model.decoder[0].kernel.numpy())
+    np.testing.assert_array_equal(loaded.decoder.get_weights()[0], model.decoder.get_weights()[0])
     assert (loaded.decide(table[0]) == table[1]).mean() > 0.7
     with pytest.raises(InputError, match="Pretrain before fit"):
         loaded.pretrain(table[0])
@@ -84,8 +90,10 @@ def test_lbfgs_never_lets_the_loss_rise_and_says_why_it_stopped():
 
 
 def test_lbfgs_gradients_summed_over_chunks_equal_the_whole_batchs():
-    job = SMOTESDAEClassifier.paper(random_state=0).job(*blobs())
-    with Wave([job], job.model.main_stage()) as wave:
+    job = job_of(
+        SMOTESDAEClassifier.paper(random_state=0, pretrain_epochs=0, weight_decay=1e-4), *blobs()
+    )
+    with Wave([job]) as wave:
         point = wave.weights()[0].astype(float)
         whole = Objective(wave, 0)
         (value, slope), chunked = whole(point), Objective(wave, 0, chunk_rows=128)(point)
@@ -165,7 +173,7 @@ def test_smote_sees_only_the_members_own_training_rows(table):
                 (slice(None), rows[:0]),
             )[1]
 
-    folds = Spy(random_state=0).job(*table).feed.folds
+    folds = job_of(Spy(random_state=0), *table).feed.folds
     assert len(seen) == 8
     for own, held in zip(seen, folds.held_out, strict=True):
         assert len(held) > 60

@@ -18,8 +18,8 @@ from keras_csvae import (
     cross_validate,
     tuning,
 )
+from keras_csvae.engine import backend
 from keras_csvae.evaluation.splits import Experiment
-from keras_csvae.training import backend
 from keras_csvae.tuning.searching import choose
 from keras_csvae.tuning.trials import TrialRunner
 from tests.helpers import COSTS, ROOT, SMALL, blobs, mixed_table
@@ -101,14 +101,14 @@ def test_a_trial_in_a_wave_scores_what_it_scores_alone(table):
 
 def test_equal_predictions_score_equally_whatever_alpha_and_psi(table):
     hypermodel, experiment = tuning.CSVAEHyperModel(COSTS), Experiment(*table)
-    given = (
-        experiment,
-        np.arange(600),
-        np.random.default_rng(0).dirichlet([1, 1, 1], 600),
-        experiment.totals,
-    )
+    probabilities = np.random.default_rng(0).dirichlet([1, 1, 1], 600)
     mild, steep = (
-        hypermodel.outcomes(CSVAEClassifier(COSTS, alpha=a, psi=a), *given) for a in (1, 25)
+        experiment.outcomes(
+            np.arange(600),
+            probabilities,
+            *hypermodel.policies(estimator, experiment.classes, experiment.totals),
+        )
+        for estimator in (CSVAEClassifier(COSTS, alpha=a, psi=a) for a in (1, 25))
     )
     assert hypermodel.metrics(mild, hypermodel.objective) == hypermodel.metrics(
         steep, hypermodel.objective

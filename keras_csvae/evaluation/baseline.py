@@ -1,13 +1,15 @@
 """The boosted trees that every report is compared with."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from keras_csvae.tables.frames import as_frame
-from keras_csvae.tables.schema import Schema
+from csvae_core.columns.numbers import LARGEST
+from csvae_core.schema import Schema
+from csvae_core.tables.frames import as_frame
 
 
 class BoostedTrees(ClassifierMixin, BaseEstimator):
@@ -16,7 +18,7 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
     At its own defaults it is overconfident on small tables, which would flatter any rival.
     """
 
-    def __init__(self, columns: Any = None) -> None:
+    def __init__(self, columns: Mapping[Any, str] | None = None) -> None:
         self.columns = columns
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -38,7 +40,7 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
 
     def _table(self, X: Any) -> np.ndarray:
         rows = self.schema_.encode(X)
-        return np.hstack([np.clip(rows.numeric, -1e30, 1e30), rows.codes])
+        return np.hstack([np.clip(rows.numeric, -LARGEST, LARGEST), rows.codes])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return np.asarray(self.trees_.predict_proba(self._table(X)))

@@ -3,37 +3,41 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.model_selection._search import BaseSearchCV
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from keras_csvae.errors import DataWarning, DivergedError, InputError, listing
+from csvae_core.errors import DataWarning, DivergedError, InputError, listing
+from csvae_core.tables.labels import class_indices
+from csvae_core.tables.rows import Rows
+from keras_csvae.engine.driver import train_jobs
+from keras_csvae.engine.job import Job
 from keras_csvae.estimators import TableEstimator
 from keras_csvae.evaluation.splits import Experiment, Split
-from keras_csvae.models import fitting
-from keras_csvae.tables.labels import class_indices
-from keras_csvae.tables.rows import Rows
-from keras_csvae.training.batch import train_jobs
-from keras_csvae.training.job import Job
+from keras_csvae.models.classifier import TableClassifier
 
+Fitted: TypeAlias = TableClassifier | BaseEstimator
 _CELLS_AT_ONCE = 50_000_000  # Each fold holds its own encoded copy of the table.
 
 
-def fold_job(estimator: TableEstimator, experiment: Experiment, split: Split) -> tuple[Job, Rows]:
-    """A job whose columns, scaling and resampling come from the split's training rows alone."""
-    train = split.train
-    if len(found := np.unique(experiment.y(train))) < 2:
-        raise InputError(f"A fold's training rows are all {listing(found)}. Use fewer folds.")
-    estimator = replace(estimator, classes=experiment.classes.tolist())  # type: ignore[call-arg]
-    job = estimator.job(
-        experiment.X(train), experiment.y(train), experiment.sample_weight(train), split.groups
-    )
-    return job, job.model.schema.encode(experiment.X(split.test))
+class Fold(NamedTuple):
+    """A model whose columns, scaling and resampling come from a split's training rows alone."""
+
+    model: TableClassifier
+    job: Job
+    test: Rows
+
+    @classmethod
+    def of(cls, estimator: TableEstimator, experiment: Experiment, split: Split) -> "Fold":
+        X, y = experiment.X(split.train), experiment.y(split.train)
+        if len(found := np.unique(y)) < 2:
+            raise InputError(f"A fold's training rows are all {listing(found)}. Use fewer folds.")
+        model = clone(estimator).set_params(classes=experiment.classes.tolist()).new_model()
+        job = estimator.job(model, X, y, experiment.sample_weight(split.train), split.groups)
+        return cls(model, job, model.schema.encode(experiment.X(split.test)))
 
 
 @contextmanager
@@ -47,14 +51,14 @@ def each_warning_once() -> Iterator[None]:
 
 
 def out_of_fold(
-    estimator: Any,
+    estimator: BaseEstimator,
     experiment: Experiment,
     splits: Sequence[Split],
-    on_fold: Callable[[], None] = lambda: None,
-) -> tuple[list[np.ndarray], Any]:
+    on_fold: Callable[[], object] = lambda: None,
+) -> tuple[list[np.ndarray], Fitted]:
     """Each split's test probabilities, and the Keras model or estimator of the last split."""
-    results: list[Any] = [None] * len(splits)
-    if not (isinstance(estimator, TableEstimator) and estimator.trains_in_one_job):
+    results = [np.empty(0)] * len(splits)
+    if not (isinstance(estimator, TableEstimator) and estimator.trains_in_waves()):
         for index, split in enumerate(splits):
             fitted = _fitted(estimator, experiment, split)
             results[index] = probabilities_of(fitted, experiment.X(split.test), experiment.classes)
@@ -62,23 +66,25 @@ def out_of_fold(
         return results, fitted
     at_once = max(1, _CELLS_AT_ONCE // experiment.table.frame.size)
     for start in range(0, len(splits), at_once):
-        jobs, tests = zip(
-            *(fold_job(estimator, experiment, s) for s in splits[start : start + at_once]),
-            strict=True,
-        )
-        for index, probabilities in train_jobs(jobs, tests):
+        folds = [Fold.of(estimator, experiment, s) for s in splits[start : start + at_once]]
+        _, jobs, tests = zip(*folds, strict=True)
+        for index, probabilities in train_jobs(jobs, tests, write_models=True):
             if jobs[index].diverged:
                 raise DivergedError(
                     "Training diverged in a fold. Lower the learning_rate, alpha or psi."
                 )
             results[start + index] = probabilities
             on_fold()
-    fitting.adopt(jobs[-1])
-    jobs[-1].model.calibration.set(jobs[-1].calibration)
-    return results, jobs[-1].model
+    folds[-1].model.calibration.set(folds[-1].job.calibration)
+    return results, folds[-1].model
 
 
-def _fitted(estimator: Any, experiment: Experiment, split: Split) -> Any:
+def is_search(estimator: object) -> bool:
+    """Whether it is `GridSearchCV` or one of its kin."""
+    return all(hasattr(estimator, name) for name in ("estimator", "cv", "refit"))
+
+
+def _fitted(estimator: BaseEstimator, experiment: Experiment, split: Split) -> BaseEstimator:
     estimator, arguments = clone(estimator), {}
     final, prefix = estimator, ""
     if isinstance(estimator, Pipeline):
@@ -86,17 +92,18 @@ def _fitted(estimator: Any, experiment: Experiment, split: Split) -> Any:
     if isinstance(final, TableEstimator):
         final.set_params(classes=experiment.classes.tolist())
     resamples = bool(prefix) and any(hasattr(step, "fit_resample") for _, step in estimator.steps)
-    takes_groups = isinstance(final, BaseSearchCV) or has_fit_parameter(final, "groups")
+    takes_groups = is_search(final) or has_fit_parameter(final, "groups")
     if split.groups is not None and takes_groups and not resamples:
         arguments[f"{prefix}groups"] = split.groups
     if (weights := experiment.sample_weight(split.train)) is not None:
         arguments[f"{prefix}sample_weight"] = weights
-    return estimator.fit(experiment.X(split.train), experiment.y(split.train), **arguments)
+    estimator.fit(experiment.X(split.train), experiment.y(split.train), **arguments)
+    return estimator
 
 
-def probabilities_of(fitted: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+def probabilities_of(fitted: Fitted, X: Any, classes: np.ndarray) -> np.ndarray:
     """A column for each class, also where the model never saw one or gives only labels."""
-    if hasattr(fitted, "schema"):
+    if isinstance(fitted, TableClassifier):
         found, known = fitted.predict(X, verbose=0), fitted.classes
     elif hasattr(fitted, "predict_proba"):
         found, known = fitted.predict_proba(X), fitted.classes_

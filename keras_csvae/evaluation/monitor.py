@@ -8,9 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from keras_csvae.errors import InputError, listing
-from keras_csvae.tables.chunks import Chunk
-from keras_csvae.tables.rows import Rows
+from csvae_core.chunks import Chunk
+from csvae_core.errors import InputError, listing
+from csvae_core.policy import Policy
+from csvae_core.schema import Schema
+from csvae_core.tables.rows import Rows
+from keras_csvae.estimators import keras_model_of
+from keras_csvae.evaluation.folds import Fitted
+from keras_csvae.models.classifier import TableClassifier
+from keras_csvae.models.csvae import CSVAE
 
 # A change must be both unlikely by chance and large enough to matter.
 _CHANCE, _RISE, _RATIO = 1e-4, 0.05, 1.5
@@ -57,22 +63,29 @@ class Drift:
         )
 
 
-def monitor(model: Any, X: Any, y: Any = None) -> Drift:
+def monitor(model: Fitted, X: Any, y: Any = None) -> Drift:
     """Check a batch for signs that the model no longer fits it. Labels add a check on cost."""
-    model = getattr(model, "model_", model)
-    model.require_built("monitor")
+    model = keras_model_of(model)
+    if not isinstance(model, TableClassifier):
+        raise InputError(
+            f"Monitoring takes a fitted model or estimator of this package, not {model!r}."
+        )
+    model.require_fitted("monitor")
     summary = model.training_summary
     rows = (
         model.schema.encode(X) if y is None else Chunk.of(X, y).encode(model.schema, model.classes)
     )
     if summary is None or not len(rows):
-        raise InputError("Monitoring needs a model whose fit has finished, and at least one row.")
+        raise InputError(
+            "Monitoring needs at least one row, and a model that was fitted or calibrated with its "
+            "present weights and costs."
+        )
     size, trained = len(rows), summary["rows"]
     columns, alerts = _column_rates(model.schema, rows, trained)
     checks = {}
 
-    if "reconstruction_error" in summary:
-        errors = model.infer("member_errors", rows)
+    if isinstance(model, CSVAE):
+        errors = model.infer(model.member_errors, rows)
         share = float((errors > summary["reconstruction_error_95"]).mean())
         checks["reconstruction error"] = (errors.mean(), summary["reconstruction_error"])
         checks["share of unusual rows"] = (share, 0.05)
@@ -82,7 +95,7 @@ def monitor(model: Any, X: Any, y: Any = None) -> Drift:
             )
 
     probabilities = model.predict_rows(rows)
-    decisions = model.decision_costs.expected(probabilities).argmin(axis=1)
+    decisions = model.policy.choose(probabilities)
     mix = np.bincount(decisions, minlength=len(model.classes)) / size
     for name, now, then in zip(model.classes, mix, summary["decision_shares"], strict=True):
         checks[f"share answered {name}"] = (now, then)
@@ -92,14 +105,11 @@ def monitor(model: Any, X: Any, y: Any = None) -> Drift:
                 f"{listing([name])} is {now:.1%} of answers, against {then:.1%} in training."
             )
 
-    prices = model.costs.values[:, decisions].T  # [rows, true class]
-    expected = (probabilities * prices).sum(axis=1)
-    checks["expected cost"] = (
-        expected.mean(),
-        summary.get("oof_cost", np.nan),
-    )
+    pricing, chosen = Policy(model.costs), (np.arange(size), decisions)
+    expected = pricing.expected_costs(probabilities)[chosen]
+    checks["expected cost"] = (expected.mean(), summary.get("oof_cost", np.nan))
     if y is not None:
-        paid = prices[np.arange(size), rows.labels]
+        paid = pricing.prices(rows.labels)[chosen]
         checks["realised cost"] = (paid.mean(), expected.mean())
         excess = paid - expected
         beyond_chance = excess.mean() > stats.norm.isf(_CHANCE * 10) * excess.std() / np.sqrt(size)
@@ -113,7 +123,7 @@ def monitor(model: Any, X: Any, y: Any = None) -> Drift:
     )
 
 
-def _column_rates(schema: Any, rows: Rows, trained: int) -> tuple[pd.DataFrame, list[str]]:
+def _column_rates(schema: Schema, rows: Rows, trained: int) -> tuple[pd.DataFrame, list[str]]:
     table, alerts = pd.DataFrame(index=[column.name for column in schema.used]), []
     for what, cells in schema.oddities(rows).items():
         rates, usual = cells.mean(axis=0), [getattr(c, f"{what}_rate", 0.0) for c in schema.used]

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from sklearn.metrics import precision_recall_curve
 
 from keras_csvae.plotting import as_svg, figure, short
 
+if TYPE_CHECKING:
+    from keras_csvae.evaluation.report import Report
+
 _MOST_CLASSES, _MOST_COLUMNS = 8, 15
 
 
-def render(report: Any) -> str:
+def render(report: "Report") -> str:
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     charts = [
         (
@@ -66,25 +70,25 @@ def render(report: Any) -> str:
     )
 
 
-def _drawn(draw: Callable[[Any, Any], None], report: Any) -> str | None:
+def _drawn(draw: Callable[[Axes, "Report"], None], report: "Report") -> str | None:
     with figure() as canvas:
         axes = canvas.subplots()
         draw(axes, report)
         return as_svg(canvas) if axes.has_data() else None
 
 
-def _shown(report: Any) -> list[int]:
+def _shown(report: "Report") -> list[int]:
     """The rarer classes that cost most."""
     spent = report.confusion_cost.sum(axis=1).to_numpy()
     return sorted(sorted(report.outcomes.rare.tolist(), key=lambda k: -spent[k])[:_MOST_CLASSES])
 
 
-def _legend(axes: Any, handles: list[Any], report: Any, labels: list[int]) -> None:
+def _legend(axes: Axes, handles: list[Any], report: "Report", labels: list[int]) -> None:
     if handles:
         axes.legend(handles, [short(report.classes[label]) for label in labels])
 
 
-def _assumptions(axes: Any, report: Any) -> None:
+def _assumptions(axes: Axes, report: "Report") -> None:
     table = report.cost_by_assumption().set_index("factor")
     for name, style in zip(table, ("k-", "C0-", "C7--"), strict=True):
         axes.plot(table.index, table[name], style, label=name)
@@ -94,7 +98,7 @@ def _assumptions(axes: Any, report: Any) -> None:
     axes.legend()
 
 
-def _capacity(axes: Any, report: Any) -> None:
+def _capacity(axes: Axes, report: "Report") -> None:
     labels = _shown(report)
     tables = [report.cost_by_capacity(report.classes[label]) for label in labels]
     lines = [axes.plot(t.capacity, t.cost, f"C{k}")[0] for k, t in zip(labels, tables, strict=True)]
@@ -103,7 +107,7 @@ def _capacity(axes: Any, report: Any) -> None:
     _legend(axes, lines, report, labels)
 
 
-def _precision_recall(axes: Any, report: Any) -> None:
+def _precision_recall(axes: Axes, report: "Report") -> None:
     own, labels, lines = report.outcomes, _shown(report), []
     for label in labels:
         precision, recall, _ = precision_recall_curve(
@@ -117,7 +121,7 @@ def _precision_recall(axes: Any, report: Any) -> None:
     _legend(axes, lines, report, labels)
 
 
-def _reliability(axes: Any, report: Any) -> None:
+def _reliability(axes: Axes, report: "Report") -> None:
     labels, lines = _shown(report), []
     axes.plot([0, 1], [0, 1], "C7--")
     for label in labels:
@@ -128,13 +132,13 @@ def _reliability(axes: Any, report: Any) -> None:
     _legend(axes, lines, report, labels)
 
 
-def _importance(axes: Any, report: Any) -> None:
+def _importance(axes: Axes, report: "Report") -> None:
     top = report.importance().head(_MOST_COLUMNS).iloc[::-1]
     axes.barh(range(len(top)), top.to_numpy(), tick_label=[short(name) for name in top.index])
     axes.set(xlabel="rise in cost a row")
 
 
-def _latent(axes: Any, report: Any) -> None:
+def _latent(axes: Axes, report: "Report") -> None:
     if found := report.probe and report.probe.latent():
         points, labels = found
         largest = int(np.bincount(report.outcomes.labels).argmax())

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 from sklearn import metrics
 
-from keras_csvae.errors import listing
+from csvae_core.errors import listing
+from csvae_core.files import PathLike, write_text
+from csvae_core.policy import Policy
 from keras_csvae.evaluation import what_if
 from keras_csvae.evaluation.intervals import cost_draws, interval
 from keras_csvae.evaluation.scores import Outcomes
-from keras_csvae.files import PathLike, write_text
-from keras_csvae.models.fitting import FEW_ROWS, class_sizes, neglected_classes
+from keras_csvae.models.summary import FEW_ROWS, class_sizes, neglected_classes
 
 MODEL, BASELINE, CONSTANT = "model", "boosted trees", "best constant"
 
@@ -40,7 +41,7 @@ class Report:
 
     classes: np.ndarray
     outcomes: Outcomes
-    costs: np.ndarray  # [test rows or 1, true, predicted]
+    policy: Policy  # For the test rows.
     where: pd.DataFrame  # Each test row's position, repeat and fold.
     units: np.ndarray
     method: str
@@ -94,7 +95,8 @@ class Report:
     def summary(self) -> pd.DataFrame:
         rows, constant = {}, self._policies[CONSTANT].cost()
         for name, policy in self._policies.items():
-            draws, cost = self._draws[name][name == CONSTANT], policy.cost()
+            (cautious, plain), cost = self._draws[name], policy.cost()
+            draws = plain if name == CONSTANT else cautious
             savings = 1 - cost / constant if constant > 0 else np.nan
             ratios = 1 - draws[:, 0] / draws[:, -1] if constant > 0 else np.full(2, np.nan)
             figures = (cost, *interval(draws[:, 0], cost), savings, *interval(ratios, savings))
@@ -208,13 +210,9 @@ class Report:
         if self.difference is None:
             return ""
         cost, low, high = self.difference.values()
-        finding = (
-            "is cheaper than"
-            if high < 0
-            else "is dearer than"
-            if low > 0
-            else "is not clearly different from"
-        )
+        finding = "is not clearly different from"
+        if high < 0 or low > 0:
+            finding = "is cheaper than" if high < 0 else "is dearer than"
         return f"The model {finding} boosted trees: {cost:+.4g} a row ({low:+.4g} to {high:+.4g})."
 
     @property
@@ -233,15 +231,15 @@ class Report:
         self, label: Any, *, precision: float | None = None, recall: float | None = None
     ) -> what_if.Floor:
         """Costs under which a class's precision or recall reaches a floor, and what that costs."""
-        return what_if.floor(self.outcomes, self.costs, self.classes, label, precision, recall)
+        return what_if.floor(self.outcomes, self.policy, label, precision, recall)
 
     def cost_by_assumption(self) -> pd.DataFrame:
         """The cost a row if the rarer classes' costs are some multiple of those assumed."""
-        return what_if.cost_by_assumption(self.outcomes, self.costs)
+        return what_if.cost_by_assumption(self.outcomes, self.policy)
 
     def cost_by_capacity(self, label: Any) -> pd.DataFrame:
         """The cost a row if at most some share of the rows may get this answer."""
-        return what_if.cost_by_capacity(self.outcomes, self.costs, self.classes, label)
+        return what_if.cost_by_capacity(self.outcomes, self.policy, label)
 
     def importance(self) -> pd.Series:
         """The rise in cost a row when a column is shuffled, on the last fold's test rows."""

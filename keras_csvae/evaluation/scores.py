@@ -10,6 +10,8 @@ import pandas as pd
 from imblearn.metrics import geometric_mean_score
 from sklearn import metrics
 
+from csvae_core.policy import Policy
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -20,6 +22,19 @@ class Outcomes:
     decisions: np.ndarray
     weights: np.ndarray
     prices: np.ndarray  # What each answer would cost for each row: [rows, classes].
+
+    @classmethod
+    def of(
+        cls,
+        labels: np.ndarray,
+        probabilities: np.ndarray,
+        weights: np.ndarray,
+        pricing: Policy,
+        rule: Policy | None = None,
+    ) -> "Outcomes":
+        """Price the decisions by one policy's costs. They are its own, unless `rule` makes them."""
+        decisions = (rule or pricing).choose(probabilities)
+        return cls(labels, probabilities, decisions, weights, pricing.prices(labels))
 
     def __getitem__(self, rows: Any) -> "Outcomes":
         return Outcomes(*(array[rows] for array in vars(self).values()))
@@ -98,8 +113,3 @@ class Outcomes:
 
 def _mean(values: list[Any]) -> float:
     return float(np.mean(values)) if values else np.nan
-
-
-def prices_for(table: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """From costs [all rows or 1, true, predicted], what each answer costs for these rows."""
-    return np.asarray(table[rows if len(table) > 1 else 0, labels])

@@ -7,17 +7,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedKFold, TimeSeriesSplit
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, TimeSeriesSplit
 from sklearn.utils import _safe_indexing
 
-from keras_csvae.errors import InputError, check_number
+from csvae_core.chunks import Chunk
+from csvae_core.columns import learn_column
+from csvae_core.costs import Costs
+from csvae_core.errors import InputError, check_number
+from csvae_core.policy import Policy
+from csvae_core.tables.labels import class_indices, find_classes
+from keras_csvae.engine.folds import group_folds
 from keras_csvae.estimators import is_array
-from keras_csvae.tables.chunks import Chunk
-from keras_csvae.tables.columns import describe
-from keras_csvae.tables.labels import class_indices, find_classes
-from keras_csvae.training.folds import group_folds
+from keras_csvae.evaluation.scores import Outcomes
 
 _INNER_PERIODS = 8
+_MOST_BUNDLES = 1000  # StratifiedGroupKFold takes about a millisecond for each group.
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,21 @@ class Experiment:
     def sample_weight(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.table.weights is None else self.table.weights[rows]
 
+    def policy(self, costs: Costs) -> Policy:
+        return Policy(costs).for_classes(self.classes, self.totals)
+
+    def outcomes(
+        self,
+        rows: np.ndarray,
+        probabilities: np.ndarray,
+        pricing: Policy,
+        rule: Policy | None = None,
+    ) -> Outcomes:
+        """`Outcomes.of` for some rows. The policies are for the whole table."""
+        return Outcomes.of(
+            self.labels[rows], probabilities, self.weights[rows], pricing[rows], rule
+        )
+
     def splits(self, cv: Any, repeats: int = 1, seed: int = 0) -> list[Split]:
         """`cv` is a number of folds, a scikit-learn splitter, or (train, test) pairs."""
         check_number("repeats", repeats, 1, whole=True)
@@ -83,7 +102,9 @@ class Experiment:
         if isinstance(cv, int | np.integer):
             check_number("The number of folds", cv, 2, whole=True)
             pairs = [
-                pair for repeat in range(repeats) for pair in self._folds(int(cv), seed + repeat)
+                pair
+                for repeat in range(repeats)
+                for pair in self._folds(int(cv), seed + repeat, repeat)
             ]
         elif hasattr(cv, "split"):
             pairs = list(cv.split(self.table.frame, self.labels, self.table.groups))
@@ -122,7 +143,7 @@ class Experiment:
         # A single group cannot be split, so there the inner split falls back to rows.
         return inner if inner is not None and len(np.unique(inner)) > 1 else None
 
-    def _folds(self, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _folds(self, count: int, seed: int, repeat: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         groups, moments = self.table.groups, self._moments
         if moments is not None:
             periods = _periods(moments, count + 1)
@@ -135,32 +156,33 @@ class Experiment:
         if count > most:
             what = "rows in the largest class" if groups is None else "groups"
             raise InputError(f"There are only {most} {what}, too few for {count} folds.")
+        splitter, labels = StratifiedKFold, self.labels
         if groups is not None:
-            folds = group_folds(groups, self.labels, count, seed)[groups]
-            yield from (
-                (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(count)
-            )
-            return
+            # The splitter deals given groups in one way only, so a repeat first pairs them anew.
+            bundles = min(_MOST_BUNDLES, max(count, (most + 1) // 2) if repeat else most)
+            if bundles < most:
+                groups = group_folds(groups, labels, bundles, seed)[groups]
+            splitter = StratifiedGroupKFold
+            if count > np.bincount(labels).max():  # Too few rows to stratify.
+                labels = np.zeros_like(labels)
         with warnings.catch_warnings():  # The report names the small classes itself.
             warnings.filterwarnings("ignore", "The least populated class")
             pairs = list(
-                StratifiedKFold(count, shuffle=True, random_state=seed).split(
-                    self.labels, self.labels
-                )
+                splitter(count, shuffle=True, random_state=seed).split(labels, labels, groups)
             )
-        yield from pairs
+        yield from (pair for pair in pairs if len(pair[1]))
 
 
 def _time_ranks(times: Any, rows: int) -> np.ndarray:
     cells = times if isinstance(times, pd.Series) else pd.Series(np.asarray(times), name="times")
     kind = "number" if cells.dtype.kind in "iuf" else None
-    column = describe(cells, kind, None)
+    column = learn_column(cells, kind)
     if len(cells) != rows or column.kind not in ("number", "date") or column.blank_rate:
         raise InputError(
             f"Column {cells.name!r} must give each row a time, as a number or a "
             "date, with no blanks."
         )
-    return np.unique(column.values(cells, None), return_inverse=True)[1]
+    return np.unique(column.encode(cells), return_inverse=True)[1]
 
 
 def _periods(moments: np.ndarray, count: int) -> np.ndarray:

@@ -5,27 +5,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection._search import BaseSearchCV
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from keras_csvae.decisions import cost_table, expected_costs, is_per_row
-from keras_csvae.errors import InputError
+from csvae_core.costs import Costs
+from csvae_core.errors import InputError
+from csvae_core.policy import Policy
+from csvae_core.progress import progress_bar
 from keras_csvae.estimators import TableEstimator
 from keras_csvae.evaluation.baseline import BoostedTrees
-from keras_csvae.evaluation.folds import each_warning_once, out_of_fold, probabilities_of
+from keras_csvae.evaluation.folds import (
+    Fitted,
+    each_warning_once,
+    is_search,
+    out_of_fold,
+    probabilities_of,
+)
 from keras_csvae.evaluation.report import Report
-from keras_csvae.evaluation.scores import Outcomes, prices_for
 from keras_csvae.evaluation.splits import Experiment, Split
 from keras_csvae.evaluation.what_if import Probe
-from keras_csvae.progress import progress_bar
+from keras_csvae.models.classifier import TableClassifier
+from keras_csvae.settings import Settings
 
 
 def cross_validate(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: Any,
     y: Any,
     *,
-    costs: Any = None,
+    costs: Costs | None = None,
     cv: Any = 5,
     groups: Any = None,
     times: Any = None,
@@ -39,7 +47,7 @@ def cross_validate(
     """Score any scikit-learn classifier on rows it did not train on.
 
     Its probabilities are turned into decisions by least expected cost. This package's own
-    classifiers train all their folds together.
+    classifiers train all their folds together; a subclass of one has its `fit` called for each.
 
     Args:
         costs: what decisions are made and scored by: anything `decide` takes, costs per row
@@ -58,120 +66,87 @@ def cross_validate(
             "cross_validate takes a scikit-learn classifier, such as CSVAEClassifier, not a "
             f"{type(estimator).__name__}."
         )
-    core = _core(estimator)
-    costs = getattr(core, "costs", "balanced") if costs is None else costs
-    table = cost_table(costs, experiment.classes, len(experiment.labels), experiment.totals)
+    policies = _policies(estimator, costs, experiment)
     splits = experiment.splits(cv, repeats, random_state)
     with each_warning_once(), progress_bar(len(splits) * (1 + baseline), "fold", verbose) as bar:
         found, fitted = out_of_fold(estimator, experiment, splits, bar.update)
         trees = BoostedTrees(getattr(estimator, "columns", None))
         rival = out_of_fold(trees, experiment, splits, bar.update)[0] if baseline else None
-    kind = (
-        "grouped" if groups is not None else "time-ordered" if times is not None else "stratified"
-    )
-    kind = kind if isinstance(cv, int) or kind != "stratified" else "given"
-    most_probable = isinstance(core, TableEstimator) and not core.calibrate
+    kind = "stratified" if isinstance(cv, int) else "given"
+    if groups is not None or times is not None:
+        kind = "grouped" if times is None else "time-ordered"
     method = f"{len(splits)} {kind} folds"
-    return _report(
-        experiment, splits, costs, table, (found, rival), fitted, method, beta, most_probable
-    )
+    return _report(experiment, splits, policies, (found, rival), fitted, method, beta)
 
 
 def score(
-    model: Any,
+    model: Fitted,
     X: Any,
     y: Any,
     *,
-    costs: Any = None,
+    costs: Costs | None = None,
     groups: Any = None,
     sample_weight: Any = None,
     beta: float = 2.0,
 ) -> Report:
     """Score a fitted Keras model or classifier on a test table, by its own costs or by others."""
-    model = getattr(model, "model_", model)
-    ours = hasattr(model, "schema")
-    if ours:
-        model.require_built("score it")
-    experiment = Experiment(
-        X, y, sample_weight, groups, classes=model.classes if ours else np.sort(model.classes_)
-    )
-    core = _core(model)
-    most_probable = costs is None and not getattr(
-        getattr(core, "settings", core), "calibrate", True
-    )
-    costs = getattr(core, "costs", "balanced") if costs is None else costs
+    if isinstance(model, TableClassifier):
+        model.require_fitted("score it")
+    classes = model.classes if isinstance(model, TableClassifier) else np.sort(model.classes_)
+    experiment = Experiment(X, y, sample_weight, groups, classes=classes)
     rows = np.arange(len(experiment.labels))
     if not len(rows):
         raise InputError("The test table has no rows.")
-    table = cost_table(costs, experiment.classes, len(rows), experiment.totals)
+    pricing, rule = _policies(model, costs, experiment)
+    policies = pricing, rule if costs is None else None  # Other costs ask for other decisions.
     found = [probabilities_of(model, experiment.X(rows), experiment.classes)]
     splits = [Split(rows[:0], rows, 0, None)]
-    return _report(
-        experiment, splits, costs, table, (found, None), model, "A test table", beta, most_probable
-    )
+    return _report(experiment, splits, policies, (found, None), model, "A test table", beta)
 
 
-def _core(estimator: Any) -> Any:
-    """The classifier at the end of a pipeline or inside a search, which may have costs."""
-    while isinstance(estimator, Pipeline | BaseSearchCV):
+def _policies(
+    estimator: Fitted, costs: Costs | None, experiment: Experiment
+) -> tuple[Policy, Policy | None]:
+    """What prices the decisions, and what makes them if that is the most probable class instead."""
+    while isinstance(estimator, Pipeline) or is_search(estimator):
         inner = estimator[-1] if isinstance(estimator, Pipeline) else estimator.estimator
         estimator = getattr(estimator, "best_estimator_", inner)
-    return estimator
-
-
-def outcomes_of(
-    experiment: Experiment,
-    rows: np.ndarray,
-    probabilities: np.ndarray,
-    table: np.ndarray,
-    decide_by: np.ndarray | None = None,
-) -> Outcomes:
-    """Decide by `decide_by` if given, else by the costs `table`, which prices the decisions."""
-    rule = table if decide_by is None else decide_by
-    decisions = expected_costs(probabilities, rule[rows] if len(rule) > 1 else rule).argmin(axis=1)
-    labels = experiment.labels[rows]
-    return Outcomes(
-        labels, probabilities, decisions, experiment.weights[rows], prices_for(table, rows, labels)
-    )
+    if isinstance(estimator, TableEstimator):
+        estimator = getattr(estimator, "model_", estimator)
+    settings = estimator.settings if isinstance(estimator, TableClassifier) else estimator
+    most_probable = isinstance(settings, Settings) and not settings.calibrate
+    pricing = experiment.policy(getattr(estimator, "costs", "balanced") if costs is None else costs)
+    pricing.table_for(len(experiment.labels))  # Refuses wrong costs before any training.
+    return pricing, experiment.policy("equal") if most_probable else None
 
 
 def _report(
     experiment: Experiment,
     splits: Sequence[Split],
-    costs: Any,
-    table: np.ndarray,
+    policies: tuple[Policy, Policy | None],
     probabilities: tuple[list[np.ndarray], list[np.ndarray] | None],
-    fitted: Any,
+    fitted: Fitted,
     method: str,
     beta: float,
-    most_probable: bool,
 ) -> Report:
     rows, sizes = np.concatenate([s.test for s in splits]), [len(s.test) for s in splits]
-    found, rival = probabilities
-    rule = 1 - np.eye(len(experiment.classes))[None] if most_probable else None
-    outcomes = outcomes_of(experiment, rows, np.concatenate(found), table, rule)
+    (pricing, rule), (found, rival), last = policies, probabilities, splits[-1].test
+    outcomes = experiment.outcomes(rows, np.concatenate(found), pricing, rule)
     where = {
         "row": rows,
         "repeat": np.repeat([s.repeat for s in splits], sizes),
         "fold": np.repeat(range(len(sizes)), sizes),
     }
-    by = "the most probable class" if most_probable else "least expected cost"
-    per_row, last = is_per_row(costs), splits[-1].test
+    by = "the most probable class" if rule else "least expected cost"
     return Report(
         experiment.classes,
         outcomes,
-        table[rows] if per_row else table,
+        pricing[rows],
         pd.DataFrame(where),
         experiment.units[rows],
         f"{method}, {len(np.unique(rows)):,} test rows, deciding by {by}.",
-        baseline=outcomes_of(experiment, rows, np.concatenate(rival), table) if rival else None,
-        fixed_shares=isinstance(costs, str) and costs == "balanced",
+        baseline=experiment.outcomes(rows, np.concatenate(rival), pricing) if rival else None,
+        fixed_shares=isinstance(pricing.costs, str) and pricing.costs == "balanced",
         beta=beta,
-        probe=Probe(
-            fitted,
-            experiment.X(last),
-            experiment.classes,
-            outcomes[-len(last) :],
-            table[last] if per_row else table,
-        ),
+        probe=Probe(fitted, experiment.X(last), outcomes[-len(last) :], pricing[last]),
     )

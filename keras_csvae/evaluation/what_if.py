@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.decomposition import PCA
 
-from keras_csvae.costs import CostMatrix
-from keras_csvae.decisions import expected_costs
-from keras_csvae.errors import DataWarning, InputError, check_number, listing
-from keras_csvae.evaluation.folds import probabilities_of
+from csvae_core.costs import CostMatrix
+from csvae_core.errors import DataWarning, InputError, check_number, listing
+from csvae_core.policy import Policy
+from csvae_core.tables.frames import as_frame
+from csvae_core.tables.labels import class_indices
+from keras_csvae.estimators import keras_model_of
+from keras_csvae.evaluation.folds import Fitted, probabilities_of
 from keras_csvae.evaluation.scores import Outcomes
-from keras_csvae.tables.frames import as_frame
-from keras_csvae.tables.labels import class_indices
+from keras_csvae.models.csvae import CSVAE
 
 _IMPORTANCE_ROWS, _IMPORTANCE_PREDICTIONS = 4000, 400_000
 
@@ -35,11 +38,11 @@ class Floor:
 
 
 def _ranked(
-    outcomes: Outcomes, costs: np.ndarray, label: int
+    outcomes: Outcomes, policy: Policy, label: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows by their expected gain from one answer: the order, the gains, and the mean cost of
     giving that answer to the first 0, 1, 2 ... of them and the best other answer to the rest."""
-    expected = expected_costs(outcomes.probabilities, costs)
+    expected = policy.expected_costs(outcomes.probabilities)
     own, expected[:, label] = expected[:, label].copy(), np.inf
     gains, otherwise = (
         expected.min(axis=1) - own,
@@ -56,17 +59,16 @@ def _ranked(
 
 def floor(
     outcomes: Outcomes,
-    costs: np.ndarray,
-    classes: np.ndarray,
-    name: Any,
+    policy: Policy,
+    name: object,
     precision: float | None,
     recall: float | None,
 ) -> Floor:
-    if len(costs) > 1 or (precision is None and recall is None):
+    if len(policy.table) > 1 or (precision is None and recall is None):
         raise InputError("A floor needs a precision or a recall, and one cost matrix for all rows.")
     check_number("A floor", [precision or 0, recall or 0], 0, 1 + 1e-9, many=True)
-    label = int(class_indices([name], classes)[0])
-    order, gains, cost_at = _ranked(outcomes, costs, label)
+    label = int(class_indices([name], policy.classes)[0])
+    order, gains, cost_at = _ranked(outcomes, policy, label)
     hits = np.cumsum((outcomes.weights * (outcomes.labels == label))[order])
     precisions, recalls = hits / np.cumsum(outcomes.weights[order]), hits / max(hits[-1], 1e-300)
     below = np.append(gains[1:], gains[-1] - 1)  # A threshold can fall only between unequal gains.
@@ -81,9 +83,9 @@ def floor(
     # Move the threshold no further than the floor requires; picking by realised cost would overfit.
     natural = np.count_nonzero(gains > 0) - 1
     last = allowed[np.abs(allowed - natural).argmin()]
-    values = costs[0].copy()
+    values = policy.table[0].copy()
     values[:, label] += 0 if last == natural else (gains[last] + below[last]) / 2
-    adjusted = CostMatrix(values, classes=classes.tolist())
+    adjusted = CostMatrix(values, classes=policy.classes.tolist())
     return Floor(
         adjusted,
         float(precisions[last]),
@@ -92,10 +94,8 @@ def floor(
     )
 
 
-def cost_by_capacity(
-    outcomes: Outcomes, costs: np.ndarray, classes: np.ndarray, name: Any
-) -> pd.DataFrame:
-    _, gains, cost_at = _ranked(outcomes, costs, int(class_indices([name], classes)[0]))
+def cost_by_capacity(outcomes: Outcomes, policy: Policy, name: object) -> pd.DataFrame:
+    _, gains, cost_at = _ranked(outcomes, policy, int(class_indices([name], policy.classes)[0]))
     wanted = np.count_nonzero(gains > 0)
     places = np.unique(np.linspace(0, min(len(gains), 1.5 * wanted + 10), 61).astype(int))
     return pd.DataFrame(
@@ -103,12 +103,12 @@ def cost_by_capacity(
     )
 
 
-def cost_by_assumption(outcomes: Outcomes, costs: np.ndarray) -> pd.DataFrame:
+def cost_by_assumption(outcomes: Outcomes, policy: Policy) -> pd.DataFrame:
     rows = []
     for factor in 2.0 ** np.arange(-3, 3.1, 0.5):
-        scale = np.where(np.isin(np.arange(costs.shape[1]), outcomes.rare), factor, 1.0)
+        scale = np.where(np.isin(np.arange(len(policy.classes)), outcomes.rare), factor, 1.0)
         kept = replace(outcomes, prices=outcomes.prices * scale[outcomes.labels, None])
-        decisions = expected_costs(outcomes.probabilities * scale, costs).argmin(axis=1)
+        decisions = policy.choose(outcomes.probabilities * scale)
         constant = (kept.weights @ kept.prices).min() / kept.weights.sum()
         rows.append((factor, kept.cost(), replace(kept, decisions=decisions).cost(), constant))
     return pd.DataFrame(
@@ -120,16 +120,15 @@ def cost_by_assumption(outcomes: Outcomes, costs: np.ndarray) -> pd.DataFrame:
 class Probe:
     """A fitted model, and rows that it never trained on, for the questions that need both."""
 
-    fitted: Any
+    fitted: Fitted
     X: Any
-    classes: np.ndarray
     outcomes: Outcomes
-    costs: np.ndarray
+    policy: Policy
 
     def _sample(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """At most this many rows, keeping the rare classes', and weights that make up for it."""
         labels = self.outcomes.labels
-        chance = np.minimum(1, most / len(self.classes) / np.bincount(labels)[labels])
+        chance = np.minimum(1, most / len(self.policy.classes) / np.bincount(labels)[labels])
         rows = np.flatnonzero(np.random.default_rng(0).random(len(labels)) < chance)
         return rows, self.outcomes.weights[rows] / chance[rows]
 
@@ -140,18 +139,13 @@ class Probe:
         rows, weights = self._sample(int(np.clip(budget, 300, _IMPORTANCE_ROWS)))
         repeats = int(np.clip(budget // len(rows), 1, 5))
         rows, weights = np.tile(rows, repeats), np.tile(weights, repeats)
-        outcomes, costs = (
-            replace(self.outcomes[rows], weights=weights),
-            self.costs[rows if len(self.costs) > 1 else [0]],
-        )
+        outcomes, policy = replace(self.outcomes[rows], weights=weights), self.policy[rows]
 
         def cost(frame: pd.DataFrame) -> float:
             X = frame if isinstance(self.X, pd.DataFrame) else frame.to_numpy()
             with warnings.catch_warnings(action="ignore", category=DataWarning):
-                probabilities = probabilities_of(self.fitted, X, self.classes)
-            return replace(
-                outcomes, decisions=expected_costs(probabilities, costs).argmin(axis=1)
-            ).cost()
+                probabilities = probabilities_of(self.fitted, X, policy.classes)
+            return replace(outcomes, decisions=policy.choose(probabilities)).cost()
 
         sample = table.iloc[rows].reset_index(drop=True)
         intact, rises = cost(sample), {}
@@ -163,10 +157,11 @@ class Probe:
 
     def latent(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The first member's latent means on their two main axes, and the rows' labels."""
-        model = getattr(self.fitted, "model_", self.fitted)
-        if not hasattr(model, "latent_means"):
-            return None
+        model = keras_model_of(self.fitted)
         rows, _ = self._sample(1200)
+        if not isinstance(model, CSVAE) or len(rows) < 2:
+            return None
         points = model.latent(as_frame(self.X).iloc[rows])[:, 0]
-        points = np.pad(points - points.mean(axis=0), ((0, 0), (0, 1)))
-        return points @ np.linalg.eigh(points.T @ points)[1][:, :-3:-1], self.outcomes.labels[rows]
+        points = np.pad(points, ((0, 0), (0, 1)))  # A latent space may have one dimension.
+        with np.errstate(invalid="ignore"):  # Or no variance.
+            return PCA(2, svd_solver="full").fit_transform(points), self.outcomes.labels[rows]

@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from keras_csvae.errors import InputError, check_choice
+from csvae_core.errors import InputError, check_choice
+from csvae_core.files import PathLike
 
 if keras.backend.backend() != "tensorflow":
     raise InputError(
@@ -13,13 +14,14 @@ if keras.backend.backend() != "tensorflow":
 
 from keras_csvae.export.checks import Exported
 from keras_csvae.export.compact import Distilled, distil
+from keras_csvae.export.graphs import Exportable
 from keras_csvae.export.onnx_file import to_onnx
 from keras_csvae.export.saved_model import to_saved_model
 
 _WRITERS = {"onnx": to_onnx, "saved_model": to_saved_model, "tf_saved_model": to_saved_model}
 
 
-def in_format(model: Any, path: Any, format: str, **options: Any) -> Exported:
+def in_format(model: Exportable, path: PathLike, format: str, **options: Any) -> Exported:
     check_choice("format", format, _WRITERS)
     return _WRITERS[format](model, path, **options)
 

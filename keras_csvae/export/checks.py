@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_csvae.decisions import expected_costs
-from keras_csvae.errors import ExportError
+from csvae_core.errors import ExportError
+from csvae_core.files import PathLike
+from csvae_core.policy import Policy
+from csvae_core.tables.rows import Rows
+from csvae_core.tables.text import as_text
 from keras_csvae.export.graphs import Graph
-from keras_csvae.files import PathLike
-from keras_csvae.tables.rows import Rows
-from keras_csvae.tables.text import as_text
 
 Arrays = dict[str, np.ndarray]
 TOLERANCE = 1e-5
@@ -127,7 +127,7 @@ def _check_classifier(
             _agree("probabilities", found["probabilities"], probabilities[:size], TOLERANCE),
         )
         expected, slack = (
-            expected_costs(probabilities[:size], table),
+            Policy(table).for_classes(model.classes).expected_costs(probabilities[:size]),
             2 * TOLERANCE * np.abs(table).sum(axis=1).max(),
         )
         _agree("expected_costs", found["expected_costs"], expected, slack)
@@ -145,8 +145,8 @@ def _check_encoder(
     feed, rows = probe_table(graph, random)
     found = run(feed)
     wanted = {
-        "latent": graph.model.infer("latent_means", rows),
-        "novelty": graph.model.infer("member_errors", rows).mean(axis=1),
+        "latent": graph.model.infer(graph.model.latent_means, rows),
+        "novelty": graph.model.infer(graph.model.member_errors, rows).mean(axis=1),
     }
     return len(rows), max(
         _agree(name, found[name], own, 1e-4 * (1 + np.abs(own).max()))

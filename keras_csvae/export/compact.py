@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -11,28 +12,35 @@ import tensorflow as tf
 from keras import ops
 from sklearn.neighbors import NearestNeighbors
 
-from keras_csvae.errors import InputError, check_number
-from keras_csvae.models.layers import Constants, MemberDense
-from keras_csvae.tables.columns import FIRST_CATEGORY, LARGEST
-from keras_csvae.tables.rows import CODES, NUMERIC, Rows
-from keras_csvae.training import backend
-from keras_csvae.training.backend import Tensor
-from keras_csvae.training.optimizer import adamw
-from keras_csvae.training.wave import Layout
+from csvae_core.columns.categories import FIRST_CATEGORY
+from csvae_core.columns.numbers import LARGEST
+from csvae_core.errors import InputError, check_number
+from csvae_core.policy import Policy
+from csvae_core.tables.frames import Table
+from csvae_core.tables.rows import CODES, NUMERIC, Rows
+from keras_csvae.engine import backend
+from keras_csvae.engine.backend import Program, Tensor
+from keras_csvae.engine.layout import Layout
+from keras_csvae.engine.loop import run_steps
+from keras_csvae.engine.updates import State, adamw_step
+from keras_csvae.estimators import TableEstimator, keras_model_of
+from keras_csvae.layers.members import Constants, MemberDense
+from keras_csvae.models.classifier import TableClassifier
 
-_LESSONS, _LESSON_CELLS, _REAL_ROWS = 400_000, 40_000_000, 40_000
+_TRANSFER_ROWS, _TRANSFER_CELLS, _REAL_ROWS = 400_000, 40_000_000, 40_000
 _BATCH, _STEPS_PER_CALL, _EMBEDDING = 512, 100, 4
+_LEARNING_RATE, _WEIGHT_DECAY = 0.008, 0.01
 
 
 class Student(keras.Model):
     """A plain ReLU network on clipped numbers and short category embeddings: few passes a row."""
 
-    def __init__(self, teacher: Any, rows: Rows, hidden: Sequence[int]) -> None:
+    def __init__(self, teacher: TableClassifier, rows: Rows, hidden: Sequence[int]) -> None:
         super().__init__(dtype="float32")
-        self.schema, self.classes, self.decision_costs = (
+        self.schema, self.classes, self.policy = (
             teacher.schema,
             teacher.classes,
-            teacher.decision_costs,
+            teacher.policy,
         )
         self.flagged = bool(teacher.scaler.flags)
         fill = teacher.scaler.fill.numpy()[0]
@@ -46,8 +54,8 @@ class Student(keras.Model):
         clipped = np.clip(filled, low, high)
         spread = np.maximum(clipped.std(axis=0), 0.02 * (high - low))
         scale = 1 / np.where(spread > 1 / LARGEST, spread, np.inf)
-        self.numbers = Constants(
-            "numbers",
+        self.numbers = Constants("numbers")
+        self.numbers.create(
             {
                 "fill": fill,
                 "low": low,
@@ -69,7 +77,7 @@ class Student(keras.Model):
             len(self.classes),
         ]
         self.stack = [
-            MemberDense(f"dense_{k}", units, seed=teacher.seed)
+            MemberDense(f"dense_{k}", units, members=1, seed=teacher.seed)
             for k, units in enumerate(widths[1:])
         ]
         for layer, width in zip(self.stack, widths, strict=False):
@@ -138,8 +146,8 @@ class Distilled:
 
 
 def distil(
-    model: Any,
-    x: Any,
+    model: TableClassifier | TableEstimator,
+    x: Table,
     *,
     validation_data: Any = None,
     hidden: Sequence[int] = (128, 64),
@@ -156,8 +164,12 @@ def distil(
         steps: how many batches to train on.
         verbose: print the comparison to standard error.
     """
-    model = getattr(model, "model_", model)
-    model.require_built("distil it")
+    model = keras_model_of(model)
+    if not isinstance(model, TableClassifier):
+        raise InputError(
+            f"distil takes a fitted model or estimator of this package, not {model!r}."
+        )
+    model.require_fitted("distil it")
     check_number("steps", steps, 1, whole=True)
     check_number("Each size in hidden", list(hidden), 1, whole=True, many=True)
     random = np.random.default_rng(model.seed)
@@ -170,15 +182,16 @@ def distil(
     else:
         checked = model.labelled_rows(validation_data)
     student = Student(model, rows, hidden)
-    lessons = _lessons(model, rows[:_REAL_ROWS], random)
-    _teach(student, lessons, model.predict_rows(lessons), steps, random)
+    transfer_set = _transfer_set(model, rows[:_REAL_ROWS], random)
+    _train_student(student, transfer_set, model.predict_rows(transfer_set), steps, random)
 
     full, compact = model.predict_rows(checked), student.predict_rows(checked)
-    decisions = [model.decision_costs.expected(shares).argmin(axis=1) for shares in (compact, full)]
+    decisions, pricing = (
+        [model.policy.choose(found) for found in (compact, full)],
+        Policy(model.costs),
+    )
     prices = (
-        model.costs.expected(full)
-        if validation_data is None
-        else model.costs.values[checked.labels]
+        pricing.expected_costs(full) if validation_data is None else pricing.prices(checked.labels)
     )
     costs = [
         float(np.average(prices[np.arange(len(checked)), own], weights=checked.weights))
@@ -197,9 +210,9 @@ def distil(
     return result
 
 
-def _lessons(teacher: Any, rows: Rows, random: np.random.Generator) -> Rows:
+def _transfer_set(teacher: TableClassifier, rows: Rows, random: np.random.Generator) -> Rows:
     """Points on the lines between neighbouring rows, which is where new rows tend to fall."""
-    count = min(_LESSONS, _LESSON_CELLS // len(teacher.schema.used))
+    count = min(_TRANSFER_ROWS, _TRANSFER_CELLS // len(teacher.schema.used))
     pieces = (rows[start : start + 4096].inputs() for start in range(0, len(rows), 4096))
     features = np.concatenate([backend.run_once(teacher.features, piece)[0] for piece in pieces])
     neighbours = (
@@ -224,44 +237,34 @@ def _lessons(teacher: Any, rows: Rows, random: np.random.Generator) -> Rows:
     return Rows.of(numeric, codes.astype(np.int32))
 
 
-def _teach(
-    student: Student, lessons: Rows, targets: np.ndarray, steps: int, random: np.random.Generator
+def _train_student(
+    student: Student,
+    transfer_set: Rows,
+    targets: np.ndarray,
+    steps: int,
+    random: np.random.Generator,
 ) -> None:
-    layout = Layout(student.trainable_weights, range(len(student.trainable_weights)))
+    layout = Layout(student.trainable_weights, per_member=True)
     # Weigh rows by what a wrong decision there would cost, or rare classes would be neglected.
-    costs = student.decision_costs.values
-    stakes = targets @ np.ptp(costs, axis=1)
-    table = lessons.inputs() | {
-        "targets": targets * (stakes / max(stakes.mean(), 1e-30))[:, None].astype("f")
-    }
+    stakes = targets @ np.ptp(student.policy.table[0], axis=1)
+    weighted = targets * (stakes / max(stakes.mean(), 1e-30))[:, None].astype(np.float32)
 
-    @tf.function(jit_compile=True, autograph=False)
-    def train(state: Any, table: dict[str, Tensor], rows: Tensor, taken: Tensor) -> Any:
-        def step(index: Tensor, state: Any) -> Any:
-            batch = {name: tf.gather(column, rows[index]) for name, column in table.items()}
+    def train(weights: Tensor, state: State, table: dict[str, Tensor], rows: Tensor) -> Any:
+        def loss(step: Tensor, weights: Tensor, no_state: State) -> tuple[Tensor, State]:
+            batch = {name: tf.gather(column, rows[step]) for name, column in table.items()}
+            with backend.standing_in(layout.pairs(weights)):
+                log_probabilities = ops.log_softmax(student.logits(batch))
+            return -ops.mean(ops.sum(batch["targets"] * log_probabilities, axis=1)), no_state
 
-            def loss(weights: Tensor) -> tuple[Tensor, None]:
-                with backend.standing_in(layout.pairs(weights)):
-                    return -ops.mean(
-                        ops.sum(batch["targets"] * ops.log_softmax(student.logits(batch)), axis=1)
-                    ), None
+        update = partial(adamw_step, rate=_LEARNING_RATE, decay=_WEIGHT_DECAY)
+        return run_steps(_STEPS_PER_CALL, loss, update, (weights, state, []))[:2]
 
-            clock = ops.stack([taken + ops.cast(index, "float32"), 0.0, float(steps)])
-            return adamw(
-                state[0],
-                backend.gradient(loss, state[0])[0],
-                *state[1:],
-                rate=0.008,
-                decay=0.01,
-                clock=clock,
-            )
-
-        return ops.fori_loop(0, _STEPS_PER_CALL, step, state)
-
-    weights = layout.pack([variable.numpy() for variable in layout.variables], 1)
-    state, table = backend.to_device(((weights, 0 * weights, 0 * weights), table))
-    for taken in range(0, steps, _STEPS_PER_CALL):
-        rows = random.integers(len(lessons), size=(_STEPS_PER_CALL, _BATCH), dtype=np.int32)
-        state = train(state, table, *backend.to_device((rows, np.float32(taken))))
-    for variable, value in layout.pairs(np.asarray(state[0])):
+    weights = layout.pack((variable.numpy() for variable in layout.variables), 1)
+    state = [np.zeros_like(weights), np.zeros_like(weights), np.array([0, 0, steps], np.float32)]
+    program = Program(train, None)
+    table = backend.to_device(transfer_set.inputs() | {"targets": weighted})
+    for _ in range(0, steps, _STEPS_PER_CALL):
+        rows = random.integers(len(transfer_set), size=(_STEPS_PER_CALL, _BATCH), dtype=np.int32)
+        weights, state = program(weights, state, table, rows)
+    for variable, value in layout.pairs(np.asarray(weights)):
         variable.assign(value)

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from keras_csvae.errors import InputError, check_choice
-from keras_csvae.export.compact import Student
+from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, UNSEEN
+from csvae_core.errors import InputError, check_choice
+from csvae_core.tables.rows import CODES, NUMERIC
+from csvae_core.tables.text import as_text
+from keras_csvae.engine import backend
+from keras_csvae.estimators import TableEstimator, keras_model_of
+from keras_csvae.export.compact import Distilled, Student
 from keras_csvae.models.classifier import TableClassifier
-from keras_csvae.tables.columns import BLANK, FIRST_CATEGORY, UNSEEN
-from keras_csvae.tables.rows import CODES, NUMERIC
-from keras_csvae.tables.text import as_text
-from keras_csvae.training import backend
+from keras_csvae.models.csvae import CSVAE
 
 Tensors = dict[str, tf.Tensor]
+Exportable: TypeAlias = TableClassifier | TableEstimator | Distilled
 PARTS = ("classifier", "encoder", "generator")
 
 
@@ -26,7 +29,7 @@ class Graph:
     With `has_text`, each format turns the input or output `codes` into `categorical` itself.
     """
 
-    model: Any
+    model: TableClassifier | Student
     part: str
     function: Callable[..., Tensors]
     inputs: dict[str, tf.TensorSpec]
@@ -46,7 +49,7 @@ class Graph:
             "classes": model.classes.tolist(),
             "numeric": [column.name for column in schema.numeric],
             "categorical": [column.name for column in schema.categorical],
-            "costs": model.decision_costs.values.tolist(),
+            "costs": model.policy.table[0].tolist(),
             "kinds": [column.kind for column in schema.numeric],
             "ranges": [[column.low, column.high] for column in schema.numeric],
             "categories": [list(map(as_text, column.categories)) for column in schema.categorical],
@@ -63,19 +66,18 @@ class Graph:
         ]
 
 
-def graph_of(model: Any, part: str, text: bool) -> Graph:
-    """`model` is a Keras model, a fitted estimator or the result of `distil`."""
+def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
     check_choice("part", part, PARTS)
-    model = getattr(model, "model_", model)
+    model = keras_model_of(exportable)
     if isinstance(model, TableClassifier):
-        model.require_built("export")
+        model.require_fitted("export")
         model.require_sound()
     elif not isinstance(model, Student):
         raise InputError(
             "Export takes a fitted model or estimator of this package, not this "
             f"{type(model).__name__}."
         )
-    if part != "classifier" and not hasattr(model, "generator"):
+    if part != "classifier" and not isinstance(model, CSVAE):
         raise InputError(f"Only a CSVAE has the part {part!r}.")
     schema, classes = model.schema, len(model.classes)
     inputs = {
@@ -86,16 +88,21 @@ def graph_of(model: Any, part: str, text: bool) -> Graph:
     if part == "classifier":
         inputs["costs"] = tf.TensorSpec((classes, classes), tf.float32, "costs")
         inputs["row_costs"] = tf.TensorSpec((None, classes, classes), tf.float32, "row_costs")
-        defaults["costs"] = model.decision_costs.values.astype(np.float32)
+        defaults["costs"] = model.policy.table[0].astype(np.float32)
         defaults["row_costs"] = np.full((1, classes, classes), np.nan, np.float32)
     elif part == "generator":
+        model.require_generator()
         shape = (None, model.settings.members, model.generator.noise_width(schema))
         inputs = {
             "noise": tf.TensorSpec(shape, tf.float32, "noise"),
             "label": tf.TensorSpec((), tf.int64, "label"),
         }
-    compute = {"classifier": _classify, "encoder": _encode, "generator": _generate}[part]
-    weights = [(variable, variable.numpy()) for variable in model.weights]
+    compute: Callable[..., Tensors] = {
+        "classifier": _classify,
+        "encoder": _encode,
+        "generator": _generate,
+    }[part]
+    weights = [(variable, variable.numpy()) for variable in model.variables]
 
     def function(**given: tf.Tensor) -> Tensors:
         with backend.standing_in((variable, tf.constant(value)) for variable, value in weights):
@@ -110,7 +117,7 @@ def _cells(given: Tensors) -> Tensors:
     }
 
 
-def _classify(model: Any, given: Tensors) -> Tensors:
+def _classify(model: TableClassifier | Student, given: Tensors) -> Tensors:
     probabilities = model.probabilities(_cells(given))
     # A NaN among a row's own costs means that the matrix applies there.
     costs = tf.where(tf.math.is_nan(given["row_costs"]), given["costs"], given["row_costs"])
@@ -121,7 +128,7 @@ def _classify(model: Any, given: Tensors) -> Tensors:
     return outputs if isinstance(model, Student) else outputs | _counts(model, given)
 
 
-def _counts(model: Any, given: Tensors) -> Tensors:
+def _counts(model: TableClassifier, given: Tensors) -> Tensors:
     flags: dict[str, list[tf.Tensor]] = {"blank": [], "unseen": [], "out_of_range": []}
     if "numeric" in given:
         numeric, (low, high) = given["numeric"], model.schema.ranges()
@@ -140,7 +147,7 @@ def _counts(model: Any, given: Tensors) -> Tensors:
     return {name: counts.get(name, counts["blank"] * 0) for name in flags}
 
 
-def _encode(model: Any, given: Tensors) -> Tensors:
+def _encode(model: CSVAE, given: Tensors) -> Tensors:
     cells = _cells(given)
     return {
         "latent": model.latent_means(cells),
@@ -148,7 +155,7 @@ def _encode(model: Any, given: Tensors) -> Tensors:
     }
 
 
-def _generate(model: Any, given: Tensors) -> Tensors:
+def _generate(model: CSVAE, given: Tensors) -> Tensors:
     label = tf.cast(given["label"], tf.int32)
     numeric, codes, logs = model.generated(tf.transpose(given["noise"], (1, 0, 2)), label)
     able = tf.gather(model.generator.rows.value, label, axis=1) > 0

@@ -1,7 +1,5 @@
 """ONNX export through tf2onnx."""
 
-from typing import Any
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,16 +7,18 @@ import tensorflow as tf
 import tf2onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from keras_csvae.errors import ExportError
+from csvae_core.errors import ExportError
+from csvae_core.files import PathLike, replacing
 from keras_csvae.export.checks import Arrays, Exported, check, description, sidecar
-from keras_csvae.export.graphs import Graph, graph_of
+from keras_csvae.export.graphs import Exportable, Graph, graph_of
 from keras_csvae.export.onnx_text import codes_to_text, text_to_codes
-from keras_csvae.files import PathLike, replacing
 
 _OPSET, _TEXT_OPSET, _ML_OPSET = 18, 20, 2  # RegexFullMatch came with opset 20.
 
 
-def to_onnx(model: Any, path: PathLike, *, part: str = "classifier", text: bool = True) -> Exported:
+def to_onnx(
+    model: Exportable, path: PathLike, *, part: str = "classifier", text: bool = True
+) -> Exported:
     """Write an ONNX file that goes from raw rows to decisions, and its JSON as `<path>.json`.
 
     The file is first run in onnxruntime on probe rows with blanks, extremes and unseen

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from keras_csvae.export.text_patterns import bit_patterns, exact_codes
-from keras_csvae.tables.columns import UNSEEN, Column
+from csvae_core.columns.categories import UNSEEN, Category
+from csvae_core.columns.patterns import bit_patterns, exact_codes
 
 
 class _Nodes(list[onnx.NodeProto]):
@@ -34,7 +34,7 @@ class _Nodes(list[onnx.NodeProto]):
         )
 
 
-def text_to_codes(columns: Sequence[Column]) -> list[onnx.NodeProto]:
+def text_to_codes(columns: Sequence[Category]) -> list[onnx.NodeProto]:
     """`categorical` to `codes`: one lookup for all cells, and patterns only if one is odd."""
     nodes, exact = _Nodes("text"), [exact_codes(column) for column in columns]
     # Number every spelling of any column; then a table gives its code in each column, or -1.

@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_csvae.errors import InputError, listing
+from csvae_core.errors import InputError, listing
+from csvae_core.files import PathLike, replacing
 from keras_csvae.export.checks import Arrays, Exported, check, description, sidecar
-from keras_csvae.export.graphs import Graph, Tensors, graph_of
-from keras_csvae.export.text_patterns import bit_patterns
-from keras_csvae.files import PathLike, replacing
-from keras_csvae.tables.columns import UNSEEN, Column
+from keras_csvae.export.graphs import Exportable, Graph, Tensors, graph_of
+from keras_csvae.layers.inputs import category_codes
 
 _OWN_FILES = ("saved_model.pb", "fingerprint.pb", "variables", "assets")
 
 
 def to_saved_model(
-    model: Any, path: PathLike, *, part: str = "classifier", text: bool = True
+    model: Exportable, path: PathLike, *, part: str = "classifier", text: bool = True
 ) -> Exported:
     """Write a SavedModel, and its JSON as `<path>.json`. The arguments and check are `to_onnx`'s.
 
@@ -68,7 +67,7 @@ def _module(graph: Graph) -> tf.Module:
         if "categorical" in given:
             cells = tf.unstack(given.pop("categorical"), axis=1)
             given["codes"] = tf.stack(
-                list(map(_codes, graph.model.schema.categorical, cells)), axis=1
+                list(map(category_codes, graph.model.schema.categorical, cells)), axis=1
             )
         outputs = graph.function(**given)
         if graph.has_text and "codes" in outputs:
@@ -96,12 +95,3 @@ def _module(graph: Graph) -> tf.Module:
     }
     module.entries = {"serving_default": entry(required)} | optional
     return module
-
-
-def _codes(column: Column, cells: tf.Tensor) -> tf.Tensor:
-    texts, places = tf.unique(cells)
-    amounts = [
-        tf.where(tf.strings.regex_full_match(texts, p), amount, 0)
-        for p, amount in bit_patterns(column)
-    ]
-    return tf.gather(UNSEEN + tf.add_n(amounts), places)

@@ -1,45 +1,50 @@
-"""From the arguments of `fit` to a job for the engine, and from a finished job to a model."""
+"""From the arguments of `fit` to a job for the engine."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_csvae.costs import resolve_costs
-from keras_csvae.errors import DivergedError, InputError, check_number, listing, warn
-from keras_csvae.tables.chunks import Chunk, batch_rows, batches, chunk_reader, is_stream
-from keras_csvae.tables.labels import class_indices, find_classes
-from keras_csvae.tables.schema import Schema
-from keras_csvae.training import backend
-from keras_csvae.training.data import Blocks, Source
-from keras_csvae.training.feed import Feed, Resampler
-from keras_csvae.training.folds import Folds, validation_rows
-from keras_csvae.training.job import Job
+from csvae_core.chunks import Chunk, batch_rows, batches, chunk_reader, is_stream
+from csvae_core.costs import Costs, resolve_costs
+from csvae_core.errors import InputError, check_number, listing
+from csvae_core.schema import Schema
+from csvae_core.tables.labels import class_indices, find_classes
+from keras_csvae.engine.data import Blocks, Source
+from keras_csvae.engine.feed import Feed, Resampler
+from keras_csvae.engine.folds import Folds, validation_rows
+from keras_csvae.engine.job import Job
+from keras_csvae.models.network import Network
+from keras_csvae.models.objective import CompiledNetwork
+from keras_csvae.settings import Settings
 
-FEW_ROWS = 10  # A class with fewer cannot be judged.
-
-
-@dataclass
-class Memory:
-    """What a model remembers of its training, besides weights. All of it is plain JSON."""
-
-    class_totals: list[float] | None = None
-    fold_cuts: list[list[float]] | None = None
-    pretrained: bool = False
-    diverged: bool = False
-    summary: dict[str, Any] | None = None
+ClassWeight: TypeAlias = Mapping[Any, float] | str | None
+_LBFGS_EPOCHS, _ADAMW_DECAY = 30, 0.05
 
 
-def data_seed(model: Any) -> int:
+def data_seed(model: Network) -> int:
     """Splits do not vary without a seed, so that a rerun can go on from a checkpoint."""
-    return int(model.given_seed or 0)
+    return model.given_seed or 0
+
+
+def one_hot_names(model: Network) -> Any:
+    """The classes that one-hot columns stand for, as far as they are known."""
+    if model.settings.classes is None and model.record.costs is not None:
+        return model.classes
+    return model.settings.classes
 
 
 def read_source(
-    model: Any, x: Any, y: Any, weights: Any, groups: Any, steps: int | None, epochs: int | None
+    model: Network,
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    groups: Any = None,
+    steps: int | None = None,
+    epochs: int | None = None,
 ) -> Source:
-    classes = model.settings.classes if model.settings.classes is not None else model.classes
+    classes = one_hot_names(model)
     if not is_stream(x):
         return Source.of_table(Chunk.of(x, y, weights, groups, classes=classes), data_seed(model))
     if not (y is None and weights is None and groups is None):
@@ -52,13 +57,13 @@ def read_source(
 
 
 def split_off(
-    model: Any, x: Any, y: Any, weights: Any, groups: Any, share: float
+    model: Network, x: Any, y: Any, weights: Any, groups: Any, share: float
 ) -> tuple[Chunk, Chunk]:
     """Training and validation rows, stratified by class or keeping groups whole."""
     check_number("validation_split", share, 0, 1)
     if is_stream(x):
         raise InputError("validation_split needs a table. With a dataset, pass validation_data.")
-    chunk = Chunk.of(x, y, weights, groups, classes=model.settings.classes)
+    chunk = Chunk.of(x, y, weights, groups, classes=one_hot_names(model))
     labels = class_indices(chunk.labels, find_classes(chunk.labels))
     marked = validation_rows(labels, chunk.groups, share, data_seed(model))
     return chunk[~marked], chunk[marked]
@@ -71,123 +76,128 @@ def stream_batch_size(x: Any) -> int | None:
     return None
 
 
-def adapt_body(model: Any, source: Source) -> None:
-    if model.schema is None:
-        if not len(source.sample):
-            raise InputError("There are no rows to learn from, or every sample_weight is zero.")
-        schema = Schema.infer(source.sample.frame, model.settings.columns, source.rows)
-        rows = schema.encode(source.sample.frame)
-        model.build_body(schema)
-        model.scaler.adapt(rows, schema)
-        if model.settings.waves:
-            model.embedding.adapt(source.rows)
+def adapt_to_columns(model: Network, source: Source) -> None:
+    """Learn the columns and their scaling, unless that has been done."""
+    if model.scaler.is_adapted:
+        return
+    if not len(source.sample):
+        raise InputError("There are no rows to learn from, or every sample_weight is zero.")
+    frame = source.sample.frame
+    schema = model.record.schema or Schema.infer(frame, model.settings.columns, source.rows)
+    rows = schema.encode(frame)
+    if model.record.schema is None:
+        model.build_for_columns(schema)
+    smooth = model.scaler.adapt(rows)
+    if model.encoder.embedding is not None:
+        model.encoder.embedding.adapt(source.rows, smooth)
 
 
-def adapt(model: Any, source: Source) -> Blocks:
+def adapt(model: Network, source: Source) -> Blocks:
     """Encode the rows. The first time, also learn the columns, classes and costs, and build."""
-    if model.classes is not None:
+    record = model.record
+    if record.costs is not None and model.scaler.is_adapted:
         return Blocks(source, model.schema, model.classes, data_seed(model))
-    named = model.settings.classes
+    named = one_hot_names(model)
     classes = find_classes(source.labels if named is None else named)
-    resolve_costs(model.costs, classes, np.ones(len(classes)))  # Refuses wrong names early.
-    adapt_body(model, source)
+    resolve_costs(model.given_costs, classes, np.ones(len(classes)))  # Refuses wrong names early.
+    adapt_to_columns(model, source)
     blocks = Blocks(source, model.schema, classes, data_seed(model))
     if np.count_nonzero(blocks.totals) < 2:
         raise InputError(
             f"Only one class, {listing(classes[blocks.totals > 0])}, has rows with any weight."
         )
-    model.build_head(resolve_costs(model.costs, classes, blocks.totals))
-    model.knobs.update(model.knob_values(model.settings, int(blocks.counts.sum())))
-    model.memory.class_totals = blocks.totals.tolist()
+    record.class_totals, record.rows = blocks.totals.tolist(), int(blocks.counts.sum())
+    costs = resolve_costs(model.given_costs, classes, blocks.totals)
+    if record.costs is None:
+        model.build_for_classes(costs)
+    record.costs = costs  # A clone was built with another table's.
     return blocks
 
 
 def make_job(
-    model: Any,
+    model: CompiledNetwork,
     source: Source,
     *,
     epochs: int | None = None,
     batch_size: int | None = None,
     steps_per_epoch: int | None = None,
     shuffle: bool = True,
-    class_weight: Any = None,
+    class_weight: ClassWeight = None,
     resampler: Resampler | None = None,
-    solver: str | None = None,
 ) -> Job:
-    settings, memory = model.settings, model.memory
-    solver = solver or settings.solver
-    for name, value in (
-        ("epochs", epochs),
-        ("batch_size", batch_size),
-        ("steps_per_epoch", steps_per_epoch),
-    ):
+    lengths = {"epochs": epochs, "batch_size": batch_size, "steps_per_epoch": steps_per_epoch}
+    for name, value in lengths.items():
         if value is not None:
             check_number(name, value, 1, whole=True)
     blocks = adapt(model, source)
-    cuts = None if memory.fold_cuts is None else np.array(memory.fold_cuts)
+    settings, record = model.settings, model.record
+    if not model.trainable_weights:
+        raise InputError("Every layer is frozen, so fit has nothing to train. Use calibrate(x, y).")
+    model.warn_of_shared_weights()
+    cuts = None if record.fold_cuts is None else np.array(record.fold_cuts)
     folds = Folds(blocks, settings.members, data_seed(model), cuts)
     if folds.cuts is not None:
-        memory.fold_cuts = folds.cuts.tolist()
+        record.fold_cuts = folds.cuts.tolist()
     feed = Feed(
         blocks,
         folds,
         hold_out=settings.calibrate,
         seed=model.seed,
-        epochs=epochs or settings.epochs or (30 if solver == "lbfgs" else None),
+        epochs=epochs or settings.epochs or (_LBFGS_EPOCHS if model.solver == "lbfgs" else None),
         batch_size=batch_size or settings.batch_size,
         steps_per_epoch=steps_per_epoch,
         shuffle=shuffle,
         class_weights=class_weights(class_weight, model.classes, blocks.totals),
         resampler=resampler,
     )
-    if settings.calibrate and not model.head.bias.numpy().any():
+    if settings.calibrate:
         _start_from(model, feed.class_shares)
-    pretrain_epochs = 0 if memory.pretrained else getattr(settings, "pretrain_epochs", 0)
+    if model.compiled:
+        model.finish_compiling()
     return Job(
         model,
         feed,
-        [variable.numpy() for variable in model.member_weights()],
+        model.stages(feed),
+        model.hyperparameters(),
+        model.solver,
         settings.learning_rate,
-        _weight_decay(settings, solver, blocks),
-        solver,
-        min(pretrain_epochs, 2 * feed.epochs) if feed.stops_early else pretrain_epochs,
+        _weight_decay(settings, model.solver, blocks),
+        model.optimizer if model.compiled else None,
     )
 
 
-def _start_from(model: Any, class_shares: np.ndarray) -> None:
+def _start_from(model: Network, class_shares: np.ndarray) -> None:
     """Make an untrained model answer the class rates for every row.
 
     Small tables peak within a few epochs, before training could wash out a random start.
     """
-    kernel, bias = model.head.kernel.numpy(), model.head.bias.numpy()
-    kernel[..., : len(class_shares)], bias[..., : len(class_shares)] = 0, np.log(class_shares)
-    model.head.kernel.assign(kernel)
-    model.head.bias.assign(bias)
+    layer, classes = model.output_layer(), len(class_shares)
+    kernel, bias = layer.kernel.numpy(), layer.bias.numpy()
+    if layer.trainable and not bias.any():
+        kernel[..., :classes], bias[..., :classes] = 0, np.log(class_shares)
+        layer.kernel.assign(kernel)
+        layer.bias.assign(bias)
 
 
-def vary(job: Job, settings: Any, costs: Any) -> Job:
-    """An untrained job like this one, with other costs and continuous settings."""
-    model, blocks = job.model, job.feed.blocks
-    costs = resolve_costs(costs, model.classes, blocks.totals)
-    knobs = model.knob_values(settings, int(blocks.counts.sum()))
-    changed = {id(getattr(model.knobs, name)): value for name, value in knobs.items()}
-    changed[id(model.lean.emphasis)] = model.lean_values(settings, costs)["emphasis"]
-    pairs = zip(model.member_weights(), job.values, strict=True)
-    values = [np.asarray(changed.get(id(variable), value), np.float32) for variable, value in pairs]
-    decay = _weight_decay(settings, job.solver, blocks)
+def vary(model: Network, job: Job, settings: Settings, costs: Costs) -> Job:
+    """An untrained job like the model's, with other costs and continuous settings."""
+    blocks = job.feed.blocks
+    matrix = resolve_costs(costs, model.classes, blocks.totals)
     return replace(
-        job, values=values, learning_rate=settings.learning_rate, weight_decay=decay, notes=[]
+        job,
+        hyperparameters=model.hyperparameters(settings, matrix),
+        learning_rate=settings.learning_rate,
+        weight_decay=_weight_decay(settings, job.solver, blocks),
     )
 
 
-def _weight_decay(settings: Any, solver: str, blocks: Blocks) -> float:
+def _weight_decay(settings: Settings, solver: str, blocks: Blocks) -> float:
     if settings.weight_decay is not None:
         return float(settings.weight_decay)
-    rows = int(blocks.counts.sum())
-    return {"adamw": 0.05, "adam": 0.0, "lbfgs": 1 / rows}[solver]
+    return {"adamw": _ADAMW_DECAY, "lbfgs": 1 / int(blocks.counts.sum())}.get(solver, 0.0)
 
 
-def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def class_weights(class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     if class_weight is None:
         return np.ones(len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
@@ -201,71 +211,6 @@ def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) ->
     # Keras users key by index; that is safe where the classes are not numbers themselves.
     by_index = classes.dtype.kind == "U" and all(key in range(len(classes)) for key in keys)
     weights = np.ones(len(classes))
-    weights[keys.astype(int) if by_index else class_indices(keys, classes, "The class weights")] = (
-        list(class_weight.values())
-    )
+    labels = keys.astype(int) if by_index else class_indices(keys, classes, "The class weights")
+    weights[labels] = list(class_weight.values())
     return weights
-
-
-def adopt(job: Job) -> None:
-    """Give the job's model the weights that the job has reached."""
-    for variable, value in zip(job.model.member_weights(), job.values, strict=True):
-        variable.assign(value)
-
-
-def conclude(model: Any, job: Job) -> None:
-    """Refuse a diverged model; otherwise record what training found, and say what is surprising."""
-    model.memory.diverged = job.diverged
-    if model.memory.diverged:
-        raise DivergedError(
-            "Training diverged, and this model cannot be used. Start a new one with a lower "
-            "learning_rate, alpha or psi."
-        )
-    blocks, classes = job.feed.blocks, model.classes
-    model.memory.class_totals = blocks.totals.tolist()
-    summary: dict[str, Any] = {
-        "rows": int(blocks.counts.sum()),
-        "class_rows": blocks.counts.tolist(),
-    }
-    if job.notes:
-        summary["lbfgs"] = job.notes
-    small = (blocks.counts < FEW_ROWS) | (job.feed.folds.unjudged & job.feed.hold_out)
-    if small.any():
-        sizes = class_sizes(classes[small], blocks.counts[small])
-        warn(
-            f"Too few rows, or groups, to judge these classes: {sizes}. "
-            "Do not rely on their probabilities."
-        )
-    if job.best is not None:
-        judged, probabilities = job.judged, job.best.calibration.probabilities(job.best.logits)
-    else:  # Nothing was held out, so the training rows must show the mix of answers.
-        judged = job.feed.folds.sample
-        probabilities = backend.run_once(model.probabilities, judged.inputs())
-    decisions = model.decision_costs.expected(probabilities).argmin(axis=1)
-    answered = np.bincount(decisions, judged.weights, len(classes)) / judged.weights.sum()
-    summary["decision_shares"] = answered.tolist()
-    if job.best is not None:
-        cost = np.average(model.costs.values[judged.labels, decisions], weights=judged.weights)
-        summary |= {
-            "best_epoch": job.best.epoch + 1,
-            "oof_log_loss": job.best.log_loss,
-            "oof_cost": float(cost),
-        }
-        shares = blocks.totals / blocks.totals.sum()
-        for note in neglected_classes(classes[~small], shares[~small], answered[~small]):
-            warn(note)
-    model.memory.summary = summary | model.study(job)
-
-
-def class_sizes(classes: np.ndarray, counts: np.ndarray) -> str:
-    return ", ".join(f"{listing([name])} ({n})" for name, n in zip(classes, counts, strict=True))
-
-
-def neglected_classes(classes: np.ndarray, shares: np.ndarray, answered: np.ndarray) -> list[str]:
-    return [
-        f"At these costs the cheapest policy almost never answers {listing([name])}: it is "
-        f"{share:.1%} of rows and {chosen:.1%} of answers. "
-        "If that is not what you want, revisit the costs."
-        for name, share, chosen in zip(classes, shares, answered, strict=True)
-        if chosen < 0.2 * share
-    ]

@@ -1,75 +1,80 @@
 """Running a trained model over any number of rows, with programs of only two sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
+import keras
 import numpy as np
 
-from keras_csvae.tables.rows import Rows
-from keras_csvae.training import backend
-from keras_csvae.training.backend import Tensor
+from csvae_core.tables.rows import Rows
+from keras_csvae.engine import backend
+from keras_csvae.engine.backend import Program, Tensor
+from keras_csvae.engine.feed import Arrays
 
-_SMALL, _CPU_ROWS, _GPU_ROWS = 4, 512, 16384
+# A model's method, from encoded inputs to [rows, ...].
+RowFunction = Callable[[dict[str, Tensor]], Tensor]
+_SMALL_ROWS, _CPU_ROWS, _GPU_ROWS = 4, 512, 16384
+_WIDE = 8000  # Features times members, from which a piece gets fewer rows.
 
 
 class Inference:
-    """A model's compiled methods. Looking one up again would cost more than scoring a row."""
+    """A model's compiled methods.
 
-    def __init__(self, model: Any, variables: list[Any]) -> None:
-        self._model, self._variables = model, variables
-        self._programs: dict[Any, Callable[..., Tensor]] = {}
-        wide = np.clip(model.scaler.width * model.settings.members // 8000, 1, 16)
-        self._large = int((_GPU_ROWS if backend.accelerator_bytes() else _CPU_ROWS) // wide)
+    Args:
+        key: the model's `program_key`.
+        width: its features times its members.
+    """
+
+    def __init__(
+        self, variables: Sequence[keras.Variable], key: Hashable | None, width: int
+    ) -> None:
+        self._variables, self._key = variables, key
+        self._programs: dict[RowFunction, Program] = {}
+        rows = _GPU_ROWS if backend.accelerator_bytes() else _CPU_ROWS
+        self._large = rows // int(np.clip(width // _WIDE, 1, 16))
 
     def __call__(
-        self, method: str, rows: Rows, on_piece: Callable[[int], None] | None = None
+        self, method: RowFunction, rows: Rows, on_progress: Callable[[int], None] | None = None
     ) -> np.ndarray:
-        """Apply one of the model's methods, which maps inputs to [rows, ...], piece by piece."""
-        size, inputs = _SMALL if len(rows) <= 4 * _SMALL else self._large, rows.inputs()
+        if method not in self._programs:
+            key = None if self._key is None else (self._key, method.__func__)  # type: ignore[attr-defined]
+            self._programs[method] = Program(partial(self._apply, method), key)
+        program, inputs = self._programs[method], rows.inputs()
+        size = _SMALL_ROWS if len(rows) <= 4 * _SMALL_ROWS else self._large
         values = [variable.value for variable in self._variables]
-        lanes = []
-        for device in backend.devices():
-            own = values if device is None else backend.to_device(values, device)
-            if (key := (method, size, device)) not in self._programs:
-                name, example = (self._model.blueprint, method), _piece(inputs, 0, size)
-                self._programs[key] = backend.program(
-                    name, partial(self._apply, method), own, example
-                )
-            lanes.append(partial(self._programs[key], own))
+        by_device = [
+            values if device is None else backend.to_device(values, device)
+            for device in backend.devices()
+        ]
 
         def run(start: int) -> np.ndarray:
-            return np.asarray(lanes[start // size % len(lanes)](_piece(inputs, start, size)))[
-                : len(rows) - start
-            ]
+            own = by_device[start // size % len(by_device)]
+            return np.asarray(program(own, _piece(inputs, start, size)))[: len(rows) - start]
 
         first = run(0)
+        for own in by_device[1:]:  # Tracing needs this thread's settings of Keras.
+            program.bind(own, _piece(inputs, 0, size))
         results = np.empty((len(rows), *first.shape[1:]), first.dtype)
         results[:size] = first
-        if len(rows) > size:
-            starts, pool = (
-                range(size, len(rows), size),
-                ThreadPoolExecutor(max(backend.cores(), len(lanes))),
-            )
+        if starts := range(size, len(rows), size):
+            pool = ThreadPoolExecutor(max(backend.cores(), len(by_device)))
             try:
                 for start, result in zip(starts, pool.map(run, starts), strict=True):
                     results[start : start + size] = result
-                    if on_piece:
-                        on_piece(start + len(result))
+                    if on_progress:
+                        on_progress(start + len(result))
             finally:
                 pool.shutdown(cancel_futures=True)
         return results
 
-    def _apply(self, method: str, values: list[Tensor], piece: dict[str, Tensor]) -> Tensor:
-        with (
-            backend.standing_in(zip(self._variables, values, strict=True)),
-            backend.full_precision(),
-        ):
-            return getattr(self._model, method)(piece)
+    def _apply(self, method: RowFunction, values: list[Tensor], piece: dict[str, Tensor]) -> Tensor:
+        pairs = zip(self._variables, values, strict=True)
+        with backend.standing_in(pairs), backend.full_precision():
+            return method(piece)
 
 
-def _piece(inputs: dict[str, np.ndarray], start: int, size: int) -> dict[str, np.ndarray]:
+def _piece(inputs: Arrays, start: int, size: int) -> Arrays:
     piece = {name: np.zeros((size, cells.shape[1]), cells.dtype) for name, cells in inputs.items()}
     for name, cells in inputs.items():
         piece[name][: len(cells) - start] = cells[start : start + size]

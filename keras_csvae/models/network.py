@@ -1,53 +1,84 @@
-"""The graph that CSVAE and SDAE share: features, an encoder, calibrated output and the loss."""
+"""What every model here is made of: settings, a scaler, an encoder and a calibrated output."""
 
 import inspect
-import uuid
-from collections.abc import Hashable, Mapping
-from dataclasses import fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_csvae.costs import CostMatrix, as_costs
-from keras_csvae.errors import InputError, check_number, listing
-from keras_csvae.models.compiled import Compiled, as_expected
-from keras_csvae.models.fitting import Memory
-from keras_csvae.models.inference import Inference
-from keras_csvae.models.layers import Calibrator, Constants, MemberDense, WaveEmbedding
-from keras_csvae.models.losses import emphasis, weight_of_answer
-from keras_csvae.models.noise import Noise
-from keras_csvae.models.scaler import Scaler
+from csvae_core.costs import CostMatrix, Costs, as_costs, resolve_costs
+from csvae_core.errors import InputError, NotFittedError, check_number, listing, warn
+from csvae_core.policy import Policy
+from csvae_core.schema import Schema
+from csvae_core.tables.frames import Table
+from csvae_core.tables.rows import CODES, NUMERIC, Rows
+from keras_csvae import internals
+from keras_csvae.architecture import Architecture, sublayers
+from keras_csvae.engine.backend import Tensor
+from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, WEIGHT, Arrays
+from keras_csvae.layers.coders import Encoder
+from keras_csvae.layers.inputs import check_columns, is_encoded, is_tensor, members_of
+from keras_csvae.layers.members import Calibrator, MemberDense, MemberLayer, Shape, with_member_axis
+from keras_csvae.layers.noise import Noise
+from keras_csvae.layers.scaler import Scaler
+from keras_csvae.losses import cost_weights
+from keras_csvae.models.inference import Inference, RowFunction
+from keras_csvae.models.record import TrainingRecord, digest_of
 from keras_csvae.settings import Settings
-from keras_csvae.tables.rows import CODES, NOISE_KEY, NUMERIC, WEIGHT
-from keras_csvae.tables.schema import Schema
-from keras_csvae.training.backend import Tensor
-from keras_csvae.training.job import Stage
 
 
-class MemberNetwork(keras.Model):
+@dataclass(frozen=True)
+class Batch:
+    """What `call` works on.
+
+    Attributes:
+        features: scaled, [members or 1, rows, features].
+        hyperparameters: each with a leading member axis.
+        noise: None unless training.
+        weights: of the rows, with a mean of 1, if they have any.
+        per_member: whether each member has rows of its own.
+    """
+
+    features: Tensor
+    hyperparameters: Mapping[str, Tensor]
+    noise: Noise | None
+    weights: Tensor | None
+    per_member: bool
+
+    def mean(self, per_row: Tensor, weight: str | None = None) -> Tensor:
+        """The mean of a loss [members, rows], times the hyperparameter `weight`.
+
+        `add_loss` sums what it is given, and never sees the rows' weights.
+        """
+        per_row = per_row if weight is None else per_row * self.hyperparameters[weight]
+        return ops.mean(per_row if self.weights is None else per_row * self.weights)
+
+
+class Network(keras.Model):
     """An ensemble whose every weight has a leading member axis.
 
-    It is called in two ways. Ordinary rows, [rows, columns], go to every member and come back as
-    calibrated probabilities, [rows, classes]. A training batch, [members, rows, columns], gives
-    each member its own rows and comes back as each member's logits.
+    It is called in two ways. Ordinary rows go to every member, and come back as calibrated
+    probabilities, [rows, classes]. A training batch gives each member rows of its own, and comes
+    back as each member's logits, [members, rows, classes].
     """
 
     SETTINGS: ClassVar[type[Settings]]
-    ADDED_LOSSES: ClassVar[tuple[str, ...]] = ()  # What `call` passes to `add_loss`, in order.
+    encoder: Encoder
+    trainable: bool
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "SETTINGS" in vars(cls):  # So that help() and editors list the settings.
-            own = list(inspect.signature(MemberNetwork.__init__).parameters.values())[1:-1]
-            cls.__signature__ = inspect.Signature(
-                own + list(inspect.signature(cls.SETTINGS).parameters.values())
-            )
+            own = list(inspect.signature(Network.__init__).parameters.values())[1:-1]
+            settings = inspect.signature(cls.SETTINGS).parameters.values()
+            cls.__signature__ = inspect.Signature([*own, *settings])
 
     def __init__(
         self,
-        costs: Any = "balanced",
+        costs: Costs = "balanced",
         *,
         seed: int | None = None,
         name: str | None = None,
@@ -60,236 +91,271 @@ class MemberNetwork(keras.Model):
                 f"{type(self).__name__} has no setting {listing(unknown)}; "
                 f"it has {listing(known, 40)}."
             )
-        self.settings: Any = self.SETTINGS(**settings)
-        self.settings.check()
+        self._settings = self.SETTINGS(**settings)
+        self._settings.check()
+        self._settings.watch(self.setting_changed)
         if seed is not None:
             check_number("seed", seed, 0, 2**32, whole=True)
-        self.costs: Any = as_costs(costs)  # A CostMatrix for the data's classes, once adapted.
+        self.given_costs = as_costs(costs)
         self.given_seed = None if seed is None else int(seed)
         self.seed = _fresh_seed() if seed is None else int(seed)
-        self.schema: Any = None
-        self.classes: Any = None
-        self.memory = Memory()
-        self._compiled = Compiled(None, None, None)
-        # A user's subclass may hold anything, so it shares compiled programs with no other model.
-        self._is_ours = type(self).__module__.startswith("keras_csvae.")
-        self._identity = type(self).__name__ if self._is_ours else uuid.uuid4().hex
-
-    def build_body(self, schema: Schema) -> None:
-        """Create the layers that need no labels."""
-        settings = self.settings
-        self.schema = schema
-        self.scaler = Scaler("scaler", schema, settings.scaling)
-        self.knobs = Constants("knobs", self.knob_values(settings, 1))
+        self.record = TrainingRecord()
+        self.refresh_record: Callable[[], None] | None = None  # Set while a fit runs.
+        self._inference: Inference | None = None
         self.seed_generator = keras.random.SeedGenerator(self.seed)
-        width = self.scaler.width
-        if settings.waves:
-            self.embedding = WaveEmbedding(
-                "embedding", self.scaler.numbers, settings.waves, seed=self.seed
-            )
-            width = self._built(self.embedding, width)
-        self.encoder = self.dense_stack("encoder", width, settings.encoder, settings.activation)
+        self.scaler = Scaler("scaler", self.settings.scaling)
+        self.create_layers()
 
-    def build_head(self, costs: CostMatrix) -> None:
-        """Create the layers that depend on the classes. A subclass adds its own, and `head`."""
-        self.costs, self.classes = costs, costs.classes
-        self.lean = Constants("lean", self.lean_values(self.settings, costs))
-        self.calibration = Calibrator("calibration", len(self.classes))
-        self.infer = Inference(self, self.member_weights() if self._is_ours else self.weights)
-        self.built = True
-
-    def dense(
-        self, name: str, width: int, units: int, activation: str | None = None
-    ) -> MemberDense:
-        layer = MemberDense(name, int(units), activation, seed=self.seed)
-        self._built(layer, width)
-        return layer
-
-    def dense_stack(self, name: str, width: int, sizes: Any, activation: str) -> list[MemberDense]:
-        steps = enumerate(zip([width, *sizes], sizes, strict=False), 1)
-        return [self.dense(f"{name}_{number}", *shape, activation) for number, shape in steps]
-
-    def _built(self, layer: Any, width: int) -> int:
-        shape = (self.settings.members, None, width)
-        layer.build(shape)
-        return int(layer.compute_output_shape(shape)[-1])
-
-    def knob_values(self, settings: Any, rows: int) -> dict[str, np.ndarray]:
-        """The continuous settings as arrays [members, 1, 1], for a table of this many rows."""
-        values = {
-            "psi": settings.psi,
-            "dropout": settings.dropout,
-            "input_dropout": settings.input_dropout,
-        }
-        values["noise"] = (
-            np.clip(130 / rows - 0.04, 0, 0.45) if settings.noise is None else settings.noise
-        )
-        values |= self.own_knobs(settings)
-        return {
-            key: np.broadcast_to(v, settings.members)[:, None, None] for key, v in values.items()
-        }
-
-    def own_knobs(self, settings: Any) -> dict[str, float]:
+    def create_layers(self) -> None:
+        """Create `encoder`, and any other layers that the settings alone determine."""
         raise NotImplementedError
 
-    def lean_values(self, settings: Any, costs: CostMatrix) -> dict[str, np.ndarray]:
-        alphas = np.broadcast_to(settings.alpha, settings.members)
-        return {"emphasis": np.stack([emphasis(costs, alpha, settings.low) for alpha in alphas])}
+    def build_body(self, features: Shape) -> None:
+        """Build the layers that need no labels. Any that a hook leaves are built by one call."""
+        self.encoder.numbers = self.scaler.numbers
+        self.encoder.build(features)
 
-    @property
-    def blueprint(self) -> Hashable:
-        settings = self.settings
-        return (
-            (self._identity, settings.activation, getattr(settings, "masking", None)),
-            (self.scaler.numbers, self.scaler.flags, len(self.schema.categorical)),
-            tuple(getattr(settings, name) != 0 for name in settings.SKIPPED_AT_ZERO),
-            tuple((variable.name, tuple(variable.shape[1:])) for variable in self.member_weights()),
-        )
-
-    def member_weights(self) -> list[keras.Variable]:
-        layers = [layer for layer in self.layers if getattr(layer, "in_engine", False)]
-        return [variable for layer in layers for variable in layer.weights]
-
-    def main_stage(self) -> Stage:
-        def terms(x: Any, y: Tensor, weights: Tensor, training: bool = True) -> dict[str, Tensor]:
-            return self._terms(y, self(x, training=training), weights)
-
-        return Stage("main", self.trainable_weights, (*self.ADDED_LOSSES, "classification"), terms)
-
-    def pretraining_stages(self) -> list[Stage]:
-        return []
-
-    def features(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """Scaled features, [members or 1, rows, features], from either form of input."""
-        cells = {key: inputs[key] for key in (NUMERIC, CODES) if key in inputs}
-        return self.scaler({key: x[None] if len(x.shape) == 2 else x for key, x in cells.items()})
-
-    def embed(self, features: Tensor, kept: Tensor | None = None) -> Tensor:
-        if self.settings.waves:
-            return self.embedding(features, self.scaler.smooth.value, kept)
-        return features if kept is None else features * kept
-
-    def encode(self, features: Tensor, noise: Noise | None = None) -> Tensor:
-        """The encoder's last hidden layer. Given `noise`, with the noise of training."""
-        settings, knobs, kept = self.settings, self.knobs, None
-        if noise and settings.noise != 0 and self.scaler.numbers:
-            is_number = np.arange(self.scaler.width) < self.scaler.numbers
-            spread = knobs.noise.value * (12**0.5 * is_number).astype(np.float32)
-            features = features + (noise.uniform(features, "input") - 0.5) * spread
-        if noise and settings.input_dropout:
-            kept = noise.dropout(features, knobs.input_dropout.value, "input dropout")
-        hidden = self.embed(features, kept)
-        for layer in self.encoder:
-            hidden = layer(hidden)
-            if noise and settings.dropout:
-                hidden = hidden * noise.dropout(hidden, knobs.dropout.value, layer.name)
-        return hidden
-
-    def member_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """Uncalibrated logits, [members, rows, classes], by the inference path alone."""
+    def build_head(self, classes: int) -> None:
+        """Create and build the layers that depend on the number of classes."""
         raise NotImplementedError
 
-    def forward(self, features: Tensor, noise: Noise | None) -> tuple[Tensor, list[Tensor]]:
-        """The members' logits, and each of `ADDED_LOSSES` as [members, rows]."""
+    def output_layer(self) -> MemberDense:
+        """The layer whose first units are the class logits."""
         raise NotImplementedError
 
-    def probabilities(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self.calibration(self.member_logits(inputs))
+    def build_for_columns(self, schema: Schema) -> None:
+        self.record.schema = self.scaler.schema = schema
+        self.scaler.build((None, len(schema.columns)))
+        self.build_body(self.scaler.output_shape)
 
-    def call(self, inputs: Mapping[str, Tensor], training: bool | None = False) -> Tensor:
-        keys = inputs.get(NOISE_KEY)
-        is_training_batch = keys is not None
-        if training and keys is None:
-            keys = keras.random.randint(
-                (self.settings.members,), 0, 2**31 - 1, seed=self.seed_generator
-            )
-        logits, added = self.forward(self.features(inputs), Noise(keys) if training else None)
-        for per_row in added:
-            # add_loss sums what it is given and never sees row weights, so both are done here.
-            self.add_loss(ops.mean(per_row * inputs[WEIGHT] if WEIGHT in inputs else per_row))
-        return logits if is_training_batch else self.calibration(logits)
+    def build_for_classes(self, costs: CostMatrix) -> None:
+        self.record.costs = costs
+        self.build_head(len(costs.classes))
+        self.calibration = Calibrator("calibration")
+        self.calibration.build((self.settings.members, None, len(costs.classes)))
+        self.build((None, len(self.schema.columns)))
+        if not all(layer.built for layer in sublayers(self)):
+            numeric, codes = (len(c) for c in (self.schema.numeric, self.schema.categorical))
+            self(Rows.of(np.zeros((2, numeric), "f"), np.zeros((2, codes), np.int32)).inputs())
+        if not self.trainable:
+            self.trainable = False  # Again, for the layers that are new.
 
-    def _terms(self, y: Tensor, y_pred: Tensor, weights: Tensor | None) -> dict[str, Tensor]:
-        logs = ops.log_softmax(y_pred) if len(y_pred.shape) == 3 else ops.log(y_pred + 1e-30)[None]
-        labels = (
-            ops.cast(y, "int32")
-            if len(y.shape) == len(logs.shape) - 1
-            else ops.cast(y, "int32")[None]
-        )
-        truth, loss = ops.one_hot(labels, logs.shape[-1], dtype="float32"), self._compiled.loss
-        if loss is None:
-            per_row = -ops.sum(truth * logs, axis=-1)
-        else:
-            per_row = loss.call(*as_expected(loss, labels, ops.exp(logs)))
-        if not hasattr(loss, "costs"):  # Else the user's loss has weighed the mistakes already.
-            per_row = per_row * weight_of_answer(self.lean.emphasis.value, truth, logs)
-        per_row = per_row * self.knobs.psi.value[:, 0]
-        classification = ops.mean(per_row if weights is None else per_row * weights)
-        return dict(zip(self.ADDED_LOSSES, self.losses, strict=False)) | {
-            "classification": classification
-        }
-
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
-    ) -> Tensor:
-        """The added losses plus psi * cross-entropy * w, averaged over members."""
-        terms = self._terms(ops.convert_to_tensor(y), y_pred, sample_weight)
-        for name, tracker in self._compiled.terms.items():
-            tracker.update_state(terms[name], sample_weight=ops.shape(y)[0])
-        loss = sum([*terms.values(), *self.losses[len(self.ADDED_LOSSES) :]])
-        if len(y_pred.shape) < 3:
-            return loss
-        # The value is the members' mean, for the logs. The gradient is that of their sum, so that
-        # a member learns the same whatever the size of its ensemble.
-        return loss + (self.settings.members - 1) * (loss - ops.stop_gradient(loss))
-
-    @property
-    def metrics(self) -> list[keras.metrics.Metric]:
-        return [*super().metrics, *self._compiled.all_metrics()]
-
-    def compute_metrics(
-        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Any = None
-    ) -> dict[str, Tensor]:
-        compiled, training = self._compiled, len(y_pred.shape) == 3
-        probabilities = ops.reshape(
-            ops.softmax(y_pred) if training else y_pred, (-1, y_pred.shape[-1])
-        )
-        labels, weights = ops.reshape(y, (-1,)), ops.reshape(sample_weight, (-1,))
-        real = ops.cast(weights > 0, "float32")
-        for metric in compiled.users + compiled.cost * (not training):
-            weighted = not any(metric is other for other in compiled.metrics)
-            metric.update_state(
-                *as_expected(metric, labels, probabilities),
-                sample_weight=weights if weighted else real,
-            )
-        return self.training_logs() if training else self.get_metrics_result()
-
-    def training_logs(self) -> dict[str, Tensor]:
-        """The running metrics, less the cost, which means little before calibration."""
-        skipped = [metric.name for metric in self._compiled.cost]
-        return {
-            name: value for name, value in self.get_metrics_result().items() if name not in skipped
-        }
-
-    def compute_output_shape(self, input_shape: Any) -> tuple[None, int]:
-        return (None, len(self.classes))
+    def build(self, input_shape: Shape) -> None:
+        self.require_built("build it (or call adapt(x, y))")
 
     def require_built(self, action: str) -> None:
-        if self.classes is None:
-            raise InputError(
-                f"The model has seen no labelled data yet. Call fit(x, y) before you {action}."
+        if self.record.costs is None:
+            raise _not_fitted(action)
+
+    def require_fitted(self, action: str) -> None:
+        """A clone is built, but has learned nothing until it is fitted or given weights."""
+        if self.record.costs is None or not self.scaler.is_adapted:
+            raise _not_fitted(action)
+
+    @property
+    def settings(self) -> Settings:
+        """See `keras_csvae.settings.Settings`."""
+        return self._settings
+
+    def setting_changed(self, name: str) -> None:
+        self.forget_programs()
+
+    def forget_programs(self) -> None:
+        """Drop the traces that may hold an older state of the model."""
+        self._inference = self.test_function = self.predict_function = None
+
+    @property
+    def schema(self) -> Schema:
+        """The columns; `schema.describe()` shows every guess."""
+        if self.record.schema is None:
+            raise _not_fitted("ask for its columns")
+        return self.record.schema
+
+    @property
+    def cost_matrix(self) -> CostMatrix:
+        if self.record.costs is None:
+            raise _not_fitted("ask for its classes")
+        return self.record.costs
+
+    @property
+    def costs(self) -> CostMatrix | str:
+        """The `CostMatrix` in use; before any data, the costs as they were given.
+
+        Other costs may be assigned. The training summary, which was for the old ones, then goes.
+        """
+        return self.record.costs or self.given_costs
+
+    @costs.setter
+    def costs(self, costs: Costs) -> None:
+        if self.record.costs is not None:
+            self.record.costs = resolve_costs(costs, self.classes, self.class_totals)
+            self.record.summary = None
+        self.given_costs = as_costs(costs)
+        self.setting_changed("costs")
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The sorted labels. The columns of `predict` follow them."""
+        return self.cost_matrix.classes
+
+    @property
+    def class_totals(self) -> np.ndarray:
+        return np.array(self.record.class_totals)
+
+    @property
+    def policy(self) -> Policy:
+        """What `decide` follows. An uncalibrated model takes the most probable class."""
+        costs = self.cost_matrix if self.settings.calibrate else CostMatrix.equal(self.classes)
+        return Policy(costs).for_classes(self.classes, self.class_totals)
+
+    @property
+    def training_summary(self) -> dict[str, Any] | None:
+        """The chosen epoch, the out-of-fold log loss and cost, and the like.
+
+        It is None once the weights are no longer those that it describes; `calibrate` renews it.
+        """
+        return self.record.summary if self.record_is_current() else None
+
+    def record_is_current(self) -> bool:
+        if self.refresh_record is not None:
+            self.refresh_record()
+        return self.record.digest is not None and self.record.digest == self.digest()
+
+    def digest(self) -> int:
+        return digest_of(v for v in self.graph_variables if v.dtype == "float32")
+
+    @property
+    def program_key(self) -> Architecture | None:
+        return Architecture.of(self, self.settings)
+
+    @property
+    def graph_variables(self) -> list[keras.Variable]:
+        aside = [layer for layer in self.layers if not getattr(layer, "in_graph", True)]
+        left_out = [self.seed_generator.state, *(v for layer in aside for v in layer.variables)]
+        left_out += self.metrics_variables
+        ids = set(map(id, left_out))
+        return [variable for variable in self.variables if id(variable) not in ids]
+
+    def warn_of_shared_weights(self) -> None:
+        own = (v for layer in self.layers if isinstance(layer, MemberLayer) for v in layer.weights)
+        ids = set(map(id, own))
+        shared = [v.path for v in self.trainable_weights if id(v) not in ids]
+        if shared and self.settings.calibrate and self.settings.members > 1:
+            warn(
+                f"All members share {listing(shared)}, which therefore learn from held-out rows "
+                "and flatter the calibration. Wrap their layer in keras_csvae.PerMember."
             )
+
+    def hyperparameters(
+        self, settings: Settings | None = None, costs: CostMatrix | None = None
+    ) -> Arrays:
+        """The values that the loss and the noise take, by default under the model's settings."""
+        settings, costs = settings or self.settings, costs or self.record.costs
+        found = settings.hyperparameters(self.record.rows, self.scaler.width)
+        if costs is not None:
+            alphas = np.broadcast_to(np.array(settings.alpha, dtype=object), settings.members)
+            weights = [cost_weights(costs, alpha, settings.low) for alpha in alphas]
+            found["cost_weights"] = np.array(weights, np.float32)
+        return found
+
+    def hyperparameters_in(self, inputs: Tensor) -> Mapping[str, Tensor]:
+        """Those that a training batch brings, or else the model's."""
+        if is_encoded(inputs) and HYPERPARAMETERS in inputs:
+            return inputs[HYPERPARAMETERS]
+        return {name: ops.convert_to_tensor(v) for name, v in self.hyperparameters().items()}
+
+    def _as_tensors(self, x: Table) -> Tensor:
+        """A table is encoded in Python. Tensors are left for the graph to encode."""
+        parts = x.values() if isinstance(x, Mapping) else [x]
+        if is_encoded(x) or any(map(is_tensor, parts)):
+            return x
+        return self.schema.encode(x).inputs()
+
+    def features(self, x: Table) -> Tensor:
+        """What `encoder` reads: a table's scaled features, [1, rows, features]."""
+        x = self._as_tensors(x)
+        return self.scaler({k: x[k] for k in (NUMERIC, CODES) if k in x} if is_encoded(x) else x)
+
+    def read_batch(self, inputs: Tensor, training: bool | None) -> Batch:
+        extras = inputs if is_encoded(inputs) else {}
+        hyperparameters, noise = self.hyperparameters_in(inputs), None
+        if training:
+            keys = extras.get(NOISE_KEY)
+            if keys is None:
+                shape = (self.settings.members,)
+                keys = keras.random.randint(shape, 0, 2**31 - 1, seed=self.seed_generator)
+            noise = Noise(keys, hyperparameters)
+        per_member = members_of(inputs) is not None
+        return Batch(self.features(inputs), hyperparameters, noise, extras.get(WEIGHT), per_member)
+
+    def __call__(self, inputs: Table, *args: Any, **kwargs: Any) -> Tensor:
+        self.require_built("call it")
+        return super().__call__(self._as_tensors(inputs), *args, **kwargs)
+
+    def compute_output_spec(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if not is_encoded(inputs):
+            check_columns(inputs, self.schema)
+        members = members_of(inputs)
+        return keras.KerasTensor((*([members] if members else []), None, len(self.classes)))
+
+    def probabilities(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self(inputs, training=False)
+
+    def member_logits(self, inputs: dict[str, Tensor]) -> Tensor:
+        cells = {key: with_member_axis(inputs[key]) for key in (NUMERIC, CODES) if key in inputs}
+        return self(inputs | cells, training=False)
+
+    def end_pretraining(self, losses: list[list[float]]) -> None:
+        """Told each pretraining stage's loss at each epoch, before the supervised training."""
+
+    def overrides(self, method: str) -> bool:
+        """Whether a class from outside this package, or an assignment, replaces a method."""
+        owner = next(cls for cls in type(self).__mro__ if method in vars(cls))
+        is_ours = owner.__module__.partition(".")[0] in ("keras", "keras_csvae")
+        return method in vars(self) or not is_ours
+
+    def learn_statistics(self, rows: Rows, held_out: np.ndarray) -> dict[str, float]:
+        """A subclass's chance to learn more from trained weights, and add to the summary.
+
+        Args:
+            rows: a weighted sample of the labelled rows.
+            held_out: [members, rows], true where a member must learn nothing from a row.
+        """
+        return {}
+
+    def infer(
+        self, method: RowFunction, rows: Rows, on_progress: Callable[[int], None] | None = None
+    ) -> np.ndarray:
+        """Apply one of the model's methods to any number of rows, compiled."""
+        if self._inference is None:
+            width = self.scaler.width * self.settings.members
+            self._inference = Inference(self.graph_variables, self.program_key, width)
+        return self._inference(method, rows, on_progress)
+
+    def as_functional(self) -> keras.Model:
+        """The same layers as a Functional model with an input for each column.
+
+        `keras.utils.plot_model` draws a subclassed model as one box, and this one in full.
+        """
+        self.require_built("draw it (or call adapt(x, y))")
+        inputs = {}
+        for column in self.schema.used:
+            is_text = any(isinstance(value, str) for value in getattr(column, "categories", ()))
+            name = column.name.replace("/", "_")
+            inputs[column.name] = keras.Input(
+                (), dtype="string" if is_text else "float32", name=name
+            )
+        return keras.Model(inputs, self.call(inputs), name=self.name)
+
+
+def _not_fitted(action: str) -> InputError:
+    return NotFittedError(
+        f"The model has seen no labelled data yet. Call fit(x, y) before you {action}."
+    )
 
 
 def _fresh_seed() -> int:
     """Follow `keras.utils.set_random_seed` if it was called; otherwise touch no global state."""
-    from keras.src.utils.rng_utils import get_random_seed
-
-    if get_random_seed() is None:
-        return int(np.random.default_rng().integers(2**31))
-    return int(keras.random.randint((), 0, 2**31 - 1))
+    if internals.is_globally_seeded():
+        return int(keras.random.randint((), 0, 2**31 - 1))
+    return int(np.random.default_rng().integers(2**31))

@@ -1,114 +1,186 @@
 """The `.keras` format: plain JSON beside the weights, written whole or not at all."""
 
 import json
-import zipfile
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
 
-from keras_csvae.costs import CostMatrix
-from keras_csvae.errors import DivergedError, InputError
-from keras_csvae.files import PathLike, replacing
-from keras_csvae.models.fitting import Memory
-from keras_csvae.models.network import MemberNetwork
-from keras_csvae.tables.schema import Schema
+from csvae_core.costs import CostMatrix
+from csvae_core.errors import DivergedError, InputError, listing
+from csvae_core.files import PathLike, replacing
+from keras_csvae import internals
+from keras_csvae.architecture import sublayers
+from keras_csvae.models import format_1
+from keras_csvae.models.objective import CompiledNetwork
+from keras_csvae.models.record import TrainingRecord
+from keras_csvae.settings import Role
 
-FORMAT_VERSION = 1
-_PACKAGE = "keras_csvae>"
+FORMAT_VERSION = 2
+_OF_THE_TABLE = ("columns", "classes")  # Settings that a record's schema and costs make moot.
 
 
-class SavedNetwork(MemberNetwork):
-    """Saving and loading. Layers' attribute names are part of the format."""
+class SavedNetwork(CompiledNetwork):
+    """Saving and loading. Layers' attribute names are part of the format.
+
+    The config holds what `clone_model` should copy: the settings, and the table's shape. All that
+    describes the trained weights is stored with them, and so also goes through `save_weights`.
+    """
 
     def get_config(self) -> dict[str, Any]:
-        settings = asdict(self.settings)
-        # As pairs, because JSON would turn the integer names of an array's columns into text.
-        settings["columns"] = settings["columns"] and list(settings["columns"].items())
         return {
             "format_version": FORMAT_VERSION,
             "name": self.name,
-            "costs": self.costs if isinstance(self.costs, str) else self.costs.get_config(),
+            "costs": _costs_config(self.given_costs),
             "seed": self.given_seed,
-            "settings": json.loads(json.dumps(settings, default=lambda array: array.tolist())),
+            "settings": _plain(self.settings.with_role(*Role)),
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
-        _check_version(config)
-        settings = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in config["settings"].items()
-        }
-        settings["columns"] = settings["columns"] and dict(settings["columns"])
-        costs = config["costs"]
-        costs = costs if isinstance(costs, str) else CostMatrix.from_config(costs)
-        return cls(costs, seed=config["seed"], name=config["name"], **settings)
+        check_version(config)
+        settings = {k: _restored(k, v, custom_objects) for k, v in config["settings"].items()}
+        return cls(
+            _costs_from(config["costs"]), seed=config["seed"], name=config["name"], **settings
+        )
 
     def get_build_config(self) -> dict[str, Any] | None:
-        if self.schema is None:
+        if self.record.schema is None:
             return None
         state = {
-            "schema": self.schema.get_config(),
-            "memory": asdict(self.memory),
+            "record": self.record.untrained().get_config(),
             "seed": self.seed,
+            "frozen": [
+                n for n, layer in enumerate([self, *sublayers(self)]) if not layer.trainable
+            ],
         }
         # One string, so that Keras never mistakes a user's column or category for an object.
-        return {
-            "state": json.dumps(
-                state | {"costs": None if self.classes is None else self.costs.get_config()}
-            )
-        }
+        return {"state": json.dumps(state)}
 
     def build_from_config(self, config: Mapping[str, Any]) -> None:
         state = json.loads(config["state"])
-        self.seed, self.memory = state["seed"], Memory(**state["memory"])
-        self.build_body(Schema.from_config(state["schema"]))
-        if state["costs"]:
-            self.build_head(CostMatrix.from_config(state["costs"]))
-
-    def get_compile_config(self) -> dict[str, Any]:
-        if not self.compiled:
-            return {}
-        config = super().get_compile_config()
-        given = {
-            name: getattr(self._compiled, name) for name in ("loss", "metrics", "weighted_metrics")
-        }
-        given["optimizer"] = "lbfgs" if self._solver == "lbfgs" else self.optimizer
-        kept = {name: config[name] for name in ("run_eagerly", "steps_per_execution")}
-        kept["jit_compile"] = False if self.wants_stock_loop else "auto"
-        return kept | {
-            name: keras.saving.serialize_keras_object(value) for name, value in given.items()
-        }
+        state = state if "record" in state else format_1.build_state(state)
+        record = TrainingRecord.from_config(state["record"])
+        self.seed, self.record = state["seed"], record
+        self.build_for_columns(self.schema)
+        if record.costs is not None:
+            self.build_for_classes(record.costs)
+        for position, layer in enumerate([self, *sublayers(self)]):
+            if layer.trainable == (position in state["frozen"]):
+                layer.trainable = not layer.trainable
 
     def compile_from_config(self, config: Mapping[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
+        super().compile_from_config(format_1.compile_config(config))
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        is_current = self.record_is_current()  # This may renew it.
+        record = self.record.get_config() | (
+            {} if is_current else {"summary": None, "digest": None}
+        )
+        state = {"record": record, "costs": _costs_config(self.given_costs), "fixed": self._fixed()}
+        store["state"] = np.frombuffer(json.dumps(state).encode(), np.uint8)
+
+    def _fixed(self) -> dict[str, Any]:
+        """What another model's weights must agree on to mean the same here."""
+        fixed = self.settings.with_role(Role.ARCHITECTURE)
+        plain = {k: v for k, v in fixed.items() if not isinstance(v, keras.Layer)}
+        return _plain({k: v for k, v in plain.items() if k not in _OF_THE_TABLE})
+
+    def load_own_variables(self, store: Any) -> None:
+        if "state" not in store.keys():  # noqa: SIM118 (A store has no `in`.)
+            super().load_own_variables(store)
+            if self.record.schema is not None:
+                format_1.load_weights(self, internals.saved_group(store))
+            return
+        state = json.loads(store["state"].tobytes())
+        own = self._fixed()
+        if unlike := [
+            name for name, value in state["fixed"].items() if own.get(name, value) != value
+        ]:
+            raise InputError(f"These weights are for a model with another {listing(unlike)}.")
+        super().load_own_variables({key: store[key] for key in store.keys() - {"state"}})
+        self._adopt(TrainingRecord.from_config(state["record"]), _costs_from(state["costs"]))
+
+    def _adopt(self, record: TrainingRecord, given_costs: CostMatrix | str) -> None:
+        if record.costs is not None and record.costs == self.record.costs:
+            record.costs = self.record.costs  # So that the metrics need not be built again.
+        self.record, self.given_costs = record, given_costs
+        if record.schema is not None:
+            self.scaler.schema = record.schema
+        self.forget_programs()
+
+    def load_weights(self, filepath: PathLike, skip_mismatch: bool = False, **options: Any) -> None:
+        """Keras's. The columns, costs and training summary come with the weights.
+
+        If the file does not fit, the model stays as it was.
+        """
+        self.require_built("load weights (or call adapt(x, y))")
+        before = self.record, self.given_costs, self.get_weights()
+        try:
+            if saved := format_1.saved_state(filepath):
+                self._adopt(TrainingRecord.from_config(saved[0]), _costs_from(saved[1]))
+            elif not self.record_is_current():
+                self.record.summary = None
+            super().load_weights(filepath, skip_mismatch, **options)
+        except BaseException:
+            self._adopt(*before[:2])
+            self.set_weights(before[2])
+            raise
 
     def require_sound(self) -> None:
-        if self.memory.diverged or not all(
-            np.isfinite(v.numpy()).all() for v in self.trainable_weights
-        ):
+        is_finite = all(np.isfinite(weight.numpy()).all() for weight in self.trainable_weights)
+        if self.record.diverged or not is_finite:
             raise DivergedError(
                 "This model's training diverged, so it will not be saved or exported."
             )
 
     def save(self, filepath: PathLike, overwrite: bool = True, **options: Any) -> None:
         """Write a `.keras` file. If that fails, an older file at the same path stays whole."""
-        self.require_sound()
         check_model_path(filepath)
-        if not overwrite and Path(filepath).exists():
-            raise FileExistsError(f"{filepath} exists, and overwrite is False.")
-        with replacing(filepath) as draft:
-            super().save(draft, **options)
+        self._write(super().save, filepath, overwrite, options)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
+        self._write(super().save_weights, filepath, overwrite, {})
+
+    def _write(
+        self, save: Callable[..., None], path: PathLike, overwrite: bool, options: dict[str, Any]
+    ) -> None:
         self.require_sound()
-        if not overwrite and Path(filepath).exists():
-            raise FileExistsError(f"{filepath} exists, and overwrite is False.")
-        with replacing(filepath) as draft:
-            super().save_weights(draft)
+        if not overwrite and Path(path).exists():
+            raise FileExistsError(f"{path} exists, and overwrite is False.")
+        with replacing(path) as draft:
+            save(draft, **options)
+
+
+def _costs_config(costs: CostMatrix | str) -> dict[str, Any] | str:
+    return costs if isinstance(costs, str) else costs.get_config()
+
+
+def _costs_from(config: Mapping[str, Any] | str) -> CostMatrix | str:
+    return config if isinstance(config, str) else CostMatrix.from_config(config)
+
+
+def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    def as_json(value: Any) -> Any:
+        is_layer = isinstance(value, keras.Layer)
+        return (
+            keras.saving.serialize_keras_object(value) if is_layer else np.asarray(value).tolist()
+        )
+
+    # As pairs, because JSON would turn the integer names of an array's columns into text.
+    paired = {k: list(v.items()) if isinstance(v, Mapping) else v for k, v in settings.items()}
+    return dict(json.loads(json.dumps(paired, default=as_json)))
+
+
+def _restored(name: str, value: Any, custom_objects: Any) -> Any:
+    if isinstance(value, dict) and "class_name" in value:
+        return keras.saving.deserialize_keras_object(value, custom_objects)
+    if name == "columns" and value is not None:
+        return dict(value)
+    return tuple(value) if isinstance(value, list) else value
 
 
 def check_model_path(path: PathLike) -> None:
@@ -116,38 +188,9 @@ def check_model_path(path: PathLike) -> None:
         raise InputError(f"A model's file name must end in .keras; got {path}.")
 
 
-def _check_version(config: Mapping[str, Any]) -> None:
+def check_version(config: Mapping[str, Any]) -> None:
     if config["format_version"] > FORMAT_VERSION:
         raise InputError(
             f"The model has format {config['format_version']}, and this keras-csvae reads up to "
             f"{FORMAT_VERSION}. Upgrade keras-csvae."
         )
-
-
-def load_model(path: PathLike, *, compile: bool = True) -> Any:
-    """`keras.saving.load_model` in safe mode, with one clear line for a file that is not ours."""
-    if not Path(path).is_file():
-        raise InputError(f"There is no file {path}.")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            saved = json.loads(archive.read("config.json"))
-            damaged = archive.testzip()
-        if damaged or not str(saved.get("registered_name")).startswith(_PACKAGE):
-            fault = "damaged" if damaged else "a Keras model, but not one from keras-csvae"
-            raise InputError(f"{path} is {fault}.")
-        _check_version(saved["config"])
-        return keras.saving.load_model(Path(path).resolve(), compile=compile, safe_mode=True)
-    except InputError:
-        raise
-    except (
-        zipfile.BadZipFile,
-        OSError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-    ) as error:
-        cause = str(error).split("\n")[0][:120]
-        raise InputError(
-            f"{path} is not a whole keras-csvae model; it may be cut short or damaged ({cause})."
-        ) from error

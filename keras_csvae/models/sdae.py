@@ -9,25 +9,30 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from keras_csvae.costs import CostMatrix
-from keras_csvae.errors import DivergedError, InputError, check_number
+from csvae_core.chunks import Chunk, frames
+from csvae_core.costs import Costs
+from csvae_core.errors import DivergedError, InputError, check_number
+from csvae_core.tables.frames import as_frame
+from keras_csvae.architecture import independent_members
+from keras_csvae.engine import driver
+from keras_csvae.engine.backend import Tensor
+from keras_csvae.engine.data import Blocks, Source
+from keras_csvae.engine.feed import Feed
+from keras_csvae.engine.folds import Folds
+from keras_csvae.engine.job import Job, Stage
+from keras_csvae.engine.wave import Wave
+from keras_csvae.layers.coders import Encoder, MirrorDecoder
+from keras_csvae.layers.members import MemberDense, Shape
+from keras_csvae.layers.noise import Noise
+from keras_csvae.losses import CostSensitiveCrossentropy
 from keras_csvae.models import fitting
 from keras_csvae.models.classifier import TableClassifier
-from keras_csvae.models.noise import Noise
+from keras_csvae.models.objective import summed_over_members
 from keras_csvae.settings import SDAE_PAPER, SDAESettings
-from keras_csvae.tables.chunks import Chunk, frames
-from keras_csvae.tables.frames import as_frame
-from keras_csvae.tables.rows import NOISE_KEY, WEIGHT
-from keras_csvae.tables.schema import Schema
-from keras_csvae.training.backend import Tensor
-from keras_csvae.training.batch import pretrain
-from keras_csvae.training.data import Blocks, Source
-from keras_csvae.training.feed import Feed
-from keras_csvae.training.folds import Folds
-from keras_csvae.training.job import Job, Stage
 
 
 @keras.saving.register_keras_serializable(package="keras_csvae")
+@independent_members
 class SDAE(TableClassifier):
     """A classifier whose layers are first trained, one at a time, as denoising autoencoders.
 
@@ -41,20 +46,80 @@ class SDAE(TableClassifier):
         **settings: see `keras_csvae.settings.Settings` and `SDAESettings`.
 
     Attributes:
+        encoder: a layer from `features(x)` to the last hidden layer.
+        decoder: a layer from there back to the features, which only pretraining changes.
         pretraining_history: a History for each layer, from the last pretraining.
 
-    >>> from sklearn.datasets import load_iris
-    >>> x, y = load_iris(return_X_y=True)
-    >>> model = SDAE(seed=0)
-    >>> len(model.pretrain(x))  # all the rows; a History for each layer
-    2
-    >>> history = model.fit(x[::3], y[::3], verbose=0)  # the labelled ones
+    Examples:
+        >>> from sklearn.datasets import load_iris
+        >>> x, y = load_iris(return_X_y=True)
+        >>> model = SDAE(seed=0)
+        >>> len(model.pretrain(x))  # all the rows; a History for each layer
+        2
+        >>> history = model.fit(x[::3], y[::3], verbose=0)  # the labelled ones
     """
 
     SETTINGS = SDAESettings
+    settings: SDAESettings
+
+    def create_layers(self) -> None:
+        self.encoder = Encoder(self.settings, self.seed)
+        self.decoder = MirrorDecoder("decoder", self.settings, self.seed)
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        batch = self.read_batch(inputs, training)
+        logits = self.head(self.encoder(batch.features, noise=batch.noise, training=training))
+        return logits if batch.per_member else self.calibration(logits)
+
+    def classification_loss(
+        self, hyperparameters: Mapping[str, Tensor]
+    ) -> CostSensitiveCrossentropy:
+        psi, weights = hyperparameters["psi"], hyperparameters["cost_weights"]
+        return CostSensitiveCrossentropy(self.costs, psi=psi, weights=weights, from_logits=True)
+
+    def denoising_loss(self, level: int, inputs: Mapping[str, Tensor], *unused: object) -> Tensor:
+        """How far hidden layer `level`, and its decoder, fail to restore their corrupted input."""
+        batch, hidden = self.read_batch(inputs, training=True), self.encoder.hidden
+
+        def encode(x: Tensor, level: int, training: bool) -> Tensor:
+            return hidden[level](x if level else self.encoder.embed(x), training=training)
+
+        clean = batch.features
+        for below in range(level):
+            clean = encode(clean, below, training=False)
+        codes = encode(self._corrupted(clean, batch.noise), level, training=True)
+        decoder = self.decoder.layers[-1 - level]
+        loss = batch.mean(0.5 * ops.sum(ops.square(decoder(codes) - clean), axis=-1))
+        for weight in (*hidden[level].weights, *decoder.weights):
+            if weight.regularizer:
+                loss += weight.regularizer(weight.value) / self.settings.members
+        return summed_over_members(loss, codes.shape[0])
+
+    def _corrupted(self, clean: Tensor, noise: Noise | None) -> Tensor:
+        if noise is None or (amount := noise.level("corruption")) is None:
+            return clean
+        if self.settings.masking:
+            return clean * noise.mask(clean, amount, "corruption")
+        return clean + amount * noise.normal(clean, "corruption")
+
+    def build_body(self, features: Shape) -> None:
+        super().build_body(features)
+        settings, sizes = self.settings, [layer.units for layer in self.encoder.hidden]
+        # A sigmoid can reconstruct only what lies in [0, 1].
+        inner = "sigmoid" if settings.activation == "sigmoid" else None
+        outer = inner if settings.scaling == "unit" else None
+        self.decoder.mirror([self.scaler.width, *sizes[:-1]], [outer, *[inner] * len(sizes[1:])])
+        self.decoder.build(self.encoder.compute_output_shape(features))
+
+    def build_head(self, classes: int) -> None:
+        self.head = MemberDense("head", classes, members=self.settings.members, seed=self.seed)
+        self.head.build(self.encoder.compute_output_shape(self.scaler.output_shape))
+
+    def output_layer(self) -> MemberDense:
+        return self.head
 
     @classmethod
-    def paper(cls, costs: Any = "equal", **overrides: Any) -> Self:
+    def paper(cls, costs: Costs = "equal", **overrides: Any) -> Self:
         """The published method: inputs in [0, 1], two sigmoid layers, Gaussian noise, L-BFGS.
 
         It is one network, trained on every row, uncalibrated, and it decides by the most probable
@@ -62,96 +127,64 @@ class SDAE(TableClassifier):
         """
         return cls(costs, **SDAE_PAPER | overrides)
 
-    def build_body(self, schema: Schema) -> None:
-        super().build_body(schema)
-        settings = self.settings
-        sizes = [self.scaler.width, *settings.encoder]
-        # A sigmoid can reconstruct only what lies in [0, 1].
-        bounded = [settings.scaling == "unit"] + [True] * len(settings.encoder)
-        self.decoder = [
-            self.dense(
-                f"decoder_{k + 1}",
-                sizes[k + 1],
-                sizes[k],
-                "sigmoid" if bounded[k] and settings.activation == "sigmoid" else None,
-            )
-            for k in range(len(settings.encoder))
-        ]
-        for layer in self.decoder:
-            layer.trainable = False  # Fine-tuning has no use for them.
+    def stages(self, feed: Feed) -> list[Stage]:
+        epochs = 0 if self.record.pretrained else self.settings.pretrain_epochs
+        epochs = min(epochs, 2 * feed.epochs) if feed.stops_early else epochs
+        return [*self._pretraining(epochs), *super().stages(feed)]
 
-    def build_head(self, costs: CostMatrix) -> None:
-        self.head = self.dense("head", self.settings.encoder[-1], len(costs.classes))
-        super().build_head(costs)
-
-    def own_knobs(self, settings: Any) -> dict[str, float]:
-        return {"corruption": settings.corruption}
-
-    def member_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self.forward(self.features(inputs), None)[0]
-
-    def forward(self, features: Tensor, noise: Noise | None) -> tuple[Tensor, list[Tensor]]:
-        return self.head(self.encode(features, noise)), []
-
-    def pretraining_stages(self) -> list[Stage]:
-        return [
-            Stage(
-                f"denoise {k}",
-                [*encoder.weights, *decoder.weights],
-                ("reconstruction",),
-                partial(self._denoise, k),
-            )
-            for k, (encoder, decoder) in enumerate(zip(self.encoder, self.decoder, strict=True))
-        ]
-
-    def _denoise(self, level: int, x: Mapping[str, Tensor], *unused: Tensor) -> dict[str, Tensor]:
-        clean = self.features(x)
-        for below, layer in enumerate(self.encoder[:level]):
-            clean = layer(clean if below else self.embed(clean))
-        noise, amount, corrupt = Noise(x[NOISE_KEY]), self.knobs.corruption.value, clean
-        if self.settings.corruption and self.settings.masking:
-            corrupt = clean * noise.kept(clean, amount, "corruption")
-        elif self.settings.corruption:
-            corrupt = clean + amount * noise.normal(clean, "corruption")
-        decoded = self.decoder[level](
-            self.encoder[level](corrupt if level else self.embed(corrupt))
-        )
-        return {
-            "reconstruction": ops.mean(
-                0.5 * ops.sum(ops.square(decoded - clean), axis=-1) * x[WEIGHT]
-            )
-        }
+    def _pretraining(self, epochs: int) -> list[Stage]:
+        stages = []
+        for level, pair in enumerate(
+            zip(self.encoder.hidden, self.decoder.layers[::-1], strict=True)
+        ):
+            weights = [*pair[0].trainable_weights, *(pair[1].weights if pair[1].trainable else [])]
+            if weights and epochs:
+                stages.append(
+                    Stage(("denoise", level), weights, partial(self.denoising_loss, level), epochs)
+                )
+        return stages
 
     def pretrain(
         self, x: Any, *, epochs: int | None = None, batch_size: int | None = None
     ) -> list[keras.callbacks.History]:
         """Train each layer as a denoising autoencoder on rows that need no labels."""
-        if self.training_summary is not None:
+        if self.record.summary is not None:
             raise InputError(
                 "Pretrain before fit: afterwards it would undo what the labels taught."
             )
-        epochs = self.settings.pretrain_epochs if epochs is None else epochs
+        settings = self.settings
+        epochs = settings.pretrain_epochs if epochs is None else epochs
         check_number("epochs", epochs, 1, whole=True)
         frame, seed = pd.concat(map(as_frame, frames(x))), fitting.data_seed(self)
         source = Source.of_table(Chunk(frame, np.zeros(len(frame), int)), seed)
-        fitting.adapt_body(self, source)
+        fitting.adapt_to_columns(self, source)
+        if not (stages := self._pretraining(epochs)):
+            raise InputError("The encoder and decoder are frozen, so there is nothing to pretrain.")
         blocks = Blocks(source, self.schema, np.zeros(1, int), seed)
-        folds = Folds(blocks, self.settings.members, seed, None)
-        batch_size = batch_size or self.settings.batch_size
         feed = Feed(
-            blocks, folds, hold_out=False, seed=self.seed, epochs=epochs, batch_size=batch_size
+            blocks,
+            Folds(blocks, settings.members, seed, None),
+            hold_out=False,
+            seed=self.seed,
+            epochs=epochs,
+            batch_size=batch_size or settings.batch_size,
         )
-        values = [variable.numpy() for variable in self.member_weights()]
-        self.before_training(
-            Job(self, feed, values, self.settings.learning_rate, 0.0, "adamw", epochs)
-        )
+        job = Job(self, feed, stages, self.hyperparameters(), "adamw", settings.learning_rate, 0.0)
+        with Wave([job], split=driver.can_split(job)) as wave:
+            self.end_pretraining(driver.pretrain(wave, len(stages)))
+            wave.write_models()
         return list(self.pretraining_history)
 
-    def before_training(self, job: Job) -> None:
-        if job.pretrain_epochs:
-            histories = pretrain([job], self.pretraining_stages(), job.pretrain_epochs)
-            if job.diverged:
-                raise DivergedError("Pretraining diverged. Lower the learning_rate.")
-            fitting.adopt(job)
-            self.pretraining_history = histories
-        self.memory.pretrained = True
+    def end_pretraining(self, losses: list[list[float]]) -> None:
+        if not np.isfinite(losses).all():
+            raise DivergedError("Pretraining diverged. Lower the learning_rate.")
+        self.record.pretrained = True
+        if losses:
+            self.pretraining_history = list(map(_history, losses))
+
+
+def _history(losses: list[float]) -> keras.callbacks.History:
+    history = keras.callbacks.History()
+    history.epoch = list(range(len(losses)))
+    history.history = {"loss": losses, "reconstruction": list(losses)}
+    return history

@@ -16,7 +16,7 @@ from keras_tuner.engine.trial import Trial, TrialStatus
 from keras_tuner.src import protos
 from keras_tuner.src.distribute.oracle_chief import OracleServicer
 
-from keras_csvae.errors import InputError
+from csvae_core.errors import InputError
 
 
 class Chief:

@@ -6,14 +6,15 @@ from typing import Any, ClassVar
 import keras_tuner
 import numpy as np
 from keras_tuner.src.engine.tuner_utils import SaveBestEpoch, TunerCallback
+from sklearn.base import clone
 
-from keras_csvae.costs import resolve_costs
-from keras_csvae.errors import DivergedError, InputError, check_choice, listing
-from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier
+from csvae_core.costs import Costs
+from csvae_core.errors import DivergedError, InputError, check_choice, listing
+from csvae_core.policy import Policy
+from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier, TableEstimator, seed_from
 from keras_csvae.evaluation.scores import Outcomes
-from keras_csvae.evaluation.splits import Experiment
-from keras_csvae.evaluation.validate import outcomes_of
 from keras_csvae.models import fitting
+from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.tuning.space import Space
 
 # None of these is rescaled by alpha or psi, as the training loss is.
@@ -34,56 +35,50 @@ class TableHyperModel(keras_tuner.HyperModel):
         space: setting names, or `{name: (low, high) or [choices]}`. By default alpha and psi.
         objective: "cost", "macro_f1", "g_mean", "average_precision" or "log_loss".
         learn_costs: "values" or "levels", to search the costs that decisions are made by.
+        estimator: one to start from, such as a subclass's, in place of `costs`.
         **settings: fixed settings of the estimator.
 
     Attributes:
         objective: pass this to the tuner; Keras Tuner cannot guess that less cost is better.
     """
 
-    ESTIMATOR: ClassVar[Any]
-    USUAL: ClassVar[tuple[str, ...]] = ("alpha", "psi")
+    ESTIMATOR: ClassVar[type[TableEstimator]]
 
     def __init__(
         self,
-        costs: Any = "balanced",
+        costs: Costs = "balanced",
         *,
         space: Sequence[str] | Mapping[str, Any] | None = None,
         objective: str | None = None,
         learn_costs: str | None = None,
+        estimator: TableEstimator | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
         self.score = objective or ("macro_f1" if learn_costs else "cost")
         check_choice("objective", self.score, OBJECTIVES)
         self.objective = keras_tuner.Objective(f"val_{self.score}", OBJECTIVES[self.score])
-        settings["random_state"] = settings.pop("seed", settings.get("random_state"))
-        if not isinstance(settings["random_state"], int):
-            settings["random_state"] = 0  # Trials are compared on the same starts and batches.
-        self.space = Space(
-            self.ESTIMATOR(costs, **settings), self.USUAL if space is None else space, learn_costs
-        )
+        if "seed" in settings:
+            settings["random_state"] = settings.pop("seed")
+        start = self.ESTIMATOR(costs) if estimator is None else clone(estimator)
+        start.set_params(**settings)
+        # Trials are compared on the same starts and batches.
+        start.set_params(random_state=seed_from(start.random_state) or 0)
+        self.space = Space(start, start.SEARCHED if space is None else space, learn_costs)
         self.space.estimator.new_model()  # Refuses a bad setting now, and not in every trial.
 
-    def build(self, hp: keras_tuner.HyperParameters) -> Any:
+    def build(self, hp: keras_tuner.HyperParameters) -> TableClassifier:
         model = self.space.estimator_for(hp).new_model()
         model.compile()
         return model
 
-    def outcomes(
-        self,
-        estimator: Any,
-        experiment: Experiment,
-        rows: np.ndarray,
-        probabilities: np.ndarray,
-        totals: np.ndarray,
-    ) -> Outcomes:
-        """Decide as the trial's estimator would, and price the decisions by the fixed costs."""
-        rule = estimator.costs if estimator.calibrate else "equal"
-        fixed, rule = (
-            resolve_costs(c, experiment.classes, totals).values[None]
-            for c in (self.space.estimator.costs, rule)
-        )
-        return outcomes_of(experiment, rows, probabilities, fixed, rule)
+    def policies(
+        self, estimator: TableEstimator, classes: np.ndarray, totals: np.ndarray
+    ) -> tuple[Policy, Policy]:
+        """The fixed costs, which price every trial's decisions, and the rule of this trial."""
+        rule = Policy(estimator.costs if estimator.calibrate else "equal")
+        pricing = Policy(self.space.estimator.costs)
+        return pricing.for_classes(classes, totals), rule.for_classes(classes, totals)
 
     def metrics(self, outcomes: Outcomes, objective: keras_tuner.Objective) -> dict[str, float]:
         """Every score. A tuner that was given no objective minimises this model's own."""
@@ -108,7 +103,7 @@ class TableHyperModel(keras_tuner.HyperModel):
     def fit(
         self,
         hp: keras_tuner.HyperParameters,
-        model: Any,
+        model: TableClassifier,
         x: Any,
         y: Any = None,
         *,
@@ -147,13 +142,8 @@ class TableHyperModel(keras_tuner.HyperModel):
             raise keras_tuner.errors.FatalValueError(str(error)) from error
         except DivergedError as error:
             raise keras_tuner.errors.FailedTrialError(str(error)) from error
-        held_out = Experiment(
-            rows.numeric, model.classes[rows.labels], rows.weights, classes=model.classes
-        )
-        totals = np.array(model.memory.class_totals)
-        outcomes = self.outcomes(
-            estimator, held_out, np.arange(len(rows)), model.predict_rows(rows), totals
-        )
+        policies = self.policies(estimator, model.classes, model.class_totals)
+        outcomes = Outcomes.of(rows.labels, model.predict_rows(rows), rows.weights, *policies)
         metrics = self.metrics(outcomes, objective)
         for saver in savers:
             saver.set_model(model)
@@ -168,8 +158,6 @@ class CSVAEHyperModel(TableHyperModel):
 
 
 class SDAEHyperModel(TableHyperModel):
-    """SMOTE and `SDAE` for any tuner. With no VAE terms to weigh psi against, it searches alpha,
-    the corruption and SMOTE's rate by default."""
+    """SMOTE and `SDAE` for any tuner. By default it searches alpha, corruption and smote_rate."""
 
     ESTIMATOR = SMOTESDAEClassifier
-    USUAL = ("alpha", "corruption", "smote_rate")

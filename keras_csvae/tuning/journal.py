@@ -6,19 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import keras
 import numpy as np
 import pandas as pd
 
-from keras_csvae.errors import InputError
+from csvae_core.errors import InputError
+from csvae_core.files import replacing, write_text
 from keras_csvae.evaluation.splits import Experiment, Split
-from keras_csvae.files import replacing, write_text
+from keras_csvae.tuning.space import Space
 
 
-def fingerprint(space: Any, experiment: Experiment, splits: list[Split]) -> dict[str, str]:
+def fingerprint(space: Space, experiment: Experiment, splits: list[Split]) -> dict[str, str]:
     """A digest of each thing that a trial's result depends on."""
     frame, settings = experiment.table.frame, space.estimator.get_params(deep=False)
     cells = pd.util.hash_pandas_object(frame, index=False).to_numpy()
     costs = settings.pop("costs")
+    if not space.estimator.trains_in_waves():  # The user's own code is part of the search.
+        settings["class"] = type(space.estimator).__qualname__
+    if isinstance(layer := settings["encoder"], keras.Layer):
+        settings["encoder"] = layer.get_config()
     parts = {
         "data": (
             list(map(str, frame.columns)),

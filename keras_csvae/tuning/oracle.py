@@ -29,7 +29,9 @@ def grid(space: keras_tuner.HyperParameters, most: int | None) -> list[dict[str,
     return [dict(zip(names, values, strict=True)) for values in combinations]
 
 
-def spread(space: keras_tuner.HyperParameters, count: int, seed: int) -> list[dict[str, Any]]:
+def spread(
+    space: keras_tuner.HyperParameters, count: int, seed: int | None
+) -> list[dict[str, Any]]:
     """The whole grid if it is small enough; otherwise Halton points, which leave no large gaps.
 
     A longer list begins with the shorter one, so a finished search can be extended.

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 from keras_tuner.engine.trial import Trial
 from keras_tuner.src.distribute import utils as roles
+from sklearn.base import clone
 
-from keras_csvae.errors import InputError, check_number
-from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier
+from csvae_core.errors import InputError, check_number
+from csvae_core.files import PathLike, replacing
+from csvae_core.tables.labels import as_labels, find_classes
+from keras_csvae.estimators import TableEstimator, seed_from
 from keras_csvae.evaluation.scores import Outcomes
-from keras_csvae.files import PathLike, replacing
-from keras_csvae.tables.labels import as_labels, find_classes
-from keras_csvae.tuning.hypermodels import OBJECTIVES, CSVAEHyperModel, SDAEHyperModel
+from keras_csvae.tuning.hypermodels import OBJECTIVES, TableHyperModel
 from keras_csvae.tuning.oracle import CandidateOracle, spread
 from keras_csvae.tuning.space import DEFAULTS
 from keras_csvae.tuning.tuner import WaveTuner
@@ -43,7 +44,7 @@ class SearchResult:
     objective: str
     trials: pd.DataFrame
     best_params: dict[str, Any]
-    best_estimator: Any = None
+    best_estimator: TableEstimator | None = None
     best_score: float = np.nan
     default_score: float = np.nan
 
@@ -59,7 +60,7 @@ class SearchResult:
 
 
 def search(
-    estimator: Any,
+    estimator: TableEstimator,
     X: Any,
     y: Any,
     *,
@@ -98,23 +99,23 @@ def search(
     """
     check_number("max_trials", max_trials, 1, whole=True)
     check_number("average", average, 1, whole=True)
-    if not isinstance(estimator, CSVAEClassifier | SMOTESDAEClassifier):
+    if not isinstance(estimator, TableEstimator):
         raise InputError(
             "search takes a CSVAEClassifier or a SMOTESDAEClassifier, not "
             f"{type(estimator).__name__}."
         )
     if roles.has_chief_oracle() and directory is None:
         raise InputError("A chief and its workers need a directory that they all share.")
-    settings = estimator.get_params(deep=False)
     if learn_costs:
-        settings["classes"] = find_classes(as_labels(y)).tolist()
-    kind = CSVAEHyperModel if isinstance(estimator, CSVAEClassifier) else SDAEHyperModel
-    hypermodel = kind(space=space, objective=objective, learn_costs=learn_costs, **settings)
+        estimator = clone(estimator).set_params(classes=find_classes(as_labels(y)).tolist())
+    hypermodel = TableHyperModel(
+        estimator=estimator, space=space, objective=objective, learn_costs=learn_costs
+    )
     hp = keras_tuner.HyperParameters()
     hypermodel.space.declare(hp)
     candidates = [
         hp.values | {DEFAULTS: True},
-        *spread(hp, max_trials - 1, hypermodel.space.estimator.random_state),
+        *spread(hp, max_trials - 1, seed_from(hypermodel.space.estimator.random_state)),
     ]
     with ExitStack() as stack:
         folder = Path(directory or stack.enter_context(tempfile.TemporaryDirectory())).resolve()
@@ -138,7 +139,7 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
     folds = np.repeat(range(len(tuner.splits)), [len(split.test) for split in tuner.splits])
     masks = [folds == fold for fold in range(len(tuner.splits))]
 
-    def loss(outcomes: Any) -> float:
+    def loss(outcomes: Outcomes) -> float:
         return sign * float(getattr(outcomes, name)())
 
     # Each trial's loss and log loss on all rows, on each fold, and on all but each fold.
@@ -190,7 +191,7 @@ def choose(scores: np.ndarray, by_fold: np.ndarray, has_default: bool, most: int
     return [index for index in ranked if level[index]][:most]
 
 
-def _merged(tuner: WaveTuner, trials: list[Trial]) -> Any:
+def _merged(tuner: WaveTuner, trials: list[Trial]) -> TableEstimator:
     first, *rest = estimators = [tuner.estimator_for(trial) for trial in trials]
     if not rest:
         return first

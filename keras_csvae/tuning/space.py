@@ -7,8 +7,10 @@ import keras_tuner
 import numpy as np
 from sklearn.base import clone
 
-from keras_csvae.costs import CostMatrix
-from keras_csvae.errors import InputError, check_choice
+from csvae_core.costs import CostMatrix
+from csvae_core.errors import InputError, check_choice
+from keras_csvae.estimators import TableEstimator
+from keras_csvae.settings import CONTINUOUS_ROLES
 
 # A tuple is a range, sampled evenly in its logarithm unless it starts at 0. A list is a choice.
 RANGES: dict[str, Any] = {
@@ -41,7 +43,10 @@ class Space:
     """
 
     def __init__(
-        self, estimator: Any, settings: Sequence[str] | Mapping[str, Any], learn_costs: str | None
+        self,
+        estimator: TableEstimator,
+        settings: Sequence[str] | Mapping[str, Any],
+        learn_costs: str | None,
     ) -> None:
         check_choice("learn_costs", learn_costs, (None, "values", "levels"))
         self.estimator, self.learn_costs = estimator, learn_costs
@@ -83,7 +88,9 @@ class Space:
             if isinstance(values, tuple):
                 low, high = values
                 default = own if isinstance(own, int | float) and low <= own <= high else None
-                whole = type(low) is type(high) is int and name not in self.estimator.CONTINUOUS
+                whole = type(low) is type(high) is int and name not in self.estimator.with_role(
+                    *CONTINUOUS_ROLES
+                )
                 kind = hp.Int if whole else hp.Float
                 found[name] = kind(
                     name, low, high, sampling="log" if low > 0 else "linear", default=default
@@ -99,20 +106,20 @@ class Space:
                 found[name] = values[keys.index(key)] if key in keys else own
         return found
 
-    def estimator_for(self, hp: keras_tuner.HyperParameters) -> Any:
+    def estimator_for(self, hp: keras_tuner.HyperParameters) -> TableEstimator:
         values, estimator = self.declare(hp), clone(self.estimator)
         if hp.values.get(DEFAULTS):
             return estimator
         estimator.set_params(**{name: values[name] for name in self.ranges})
         if self.learn_costs:
             prices = np.cumprod([1.0, *(values[step] for step in _STEPS)])
-            if self.learn_costs == "values":
-                levels, classes = self.estimator.costs.levels, self.classes.tolist() or None
+            given, classes = self.estimator.costs, self.classes.tolist() or None
+            if self.learn_costs == "values" and isinstance(given, CostMatrix):
+                levels = given.levels
             else:
                 levels = np.array(
                     [[_LEVELS.index(values[f"level_{name}"])] for name in self.classes]
                 )
-                classes = self.classes.tolist()
             grid = np.exp(np.interp(levels, range(3), np.log(prices))) * (1 - np.eye(len(levels)))
             estimator.set_params(costs=CostMatrix(grid, classes=classes))
         return estimator

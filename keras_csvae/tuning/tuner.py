@@ -11,11 +11,13 @@ import pandas as pd
 from keras_tuner.engine.trial import Trial, TrialStatus
 from keras_tuner.src.distribute import utils as roles
 
-from keras_csvae.errors import DivergedError, InputError, check_number
+from csvae_core.errors import DivergedError, InputError, check_number
+from csvae_core.progress import progress_bar
+from keras_csvae.estimators import TableEstimator
 from keras_csvae.evaluation.folds import each_warning_once
 from keras_csvae.evaluation.scores import Outcomes
 from keras_csvae.evaluation.splits import Experiment
-from keras_csvae.progress import progress_bar
+from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.tuning.cluster import Chief, ImpatientStub, renewing
 from keras_csvae.tuning.hypermodels import OBJECTIVES, TableHyperModel
 from keras_csvae.tuning.journal import Journal, fingerprint
@@ -41,6 +43,8 @@ class WaveTuner(keras_tuner.Tuner):
         prune: stop a trial whose out-of-fold log loss lags far behind the best so far.
         lease: seconds of silence after which a worker, or the chief, is given up for dead.
     """
+
+    hypermodel: TableHyperModel
 
     def __init__(
         self,
@@ -171,7 +175,7 @@ class WaveTuner(keras_tuner.Tuner):
         oracle.end_trial(trial)
         self._bar.update()
 
-    def estimator_for(self, trial: Trial) -> Any:
+    def estimator_for(self, trial: Trial) -> TableEstimator:
         estimator = self.hypermodel.space.estimator_for(trial.hyperparameters)
         epochs = trial.hyperparameters.values.get("tuner/epochs")  # Hyperband's budget.
         return estimator.set_params(epochs=epochs) if epochs else estimator
@@ -184,17 +188,15 @@ class WaveTuner(keras_tuner.Tuner):
                 f"A worker's result is missing from {self.project_dir}. "
                 "All processes must share that directory."
             )
-        shares = np.exp(np.mean([np.log(result[0] + 1e-30) for result in saved if result], axis=0))
-        if np.isnan(shares).any():
-            return None
-        shares /= shares.sum(axis=1, keepdims=True)
-        return self.hypermodel.outcomes(
-            self.estimator_for(trials[0]),
-            self.experiment,
-            self._rows,
-            shares,
-            self.experiment.totals,
+        probabilities = np.exp(
+            np.mean([np.log(result[0] + 1e-30) for result in saved if result], axis=0)
         )
+        if np.isnan(probabilities).any():
+            return None
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        experiment, estimator = self.experiment, self.estimator_for(trials[0])
+        policies = self.hypermodel.policies(estimator, experiment.classes, experiment.totals)
+        return experiment.outcomes(self._rows, probabilities, *policies)
 
     def completed(self) -> list[Trial]:
         return [
@@ -223,7 +225,7 @@ class WaveTuner(keras_tuner.Tuner):
     def get_best_hyperparameters(self, num_trials: int = 1) -> list[keras_tuner.HyperParameters]:
         return [trial.hyperparameters for trial in self._best_trials(num_trials)]
 
-    def get_best_models(self, num_models: int = 1) -> list[Any]:
+    def get_best_models(self, num_models: int = 1) -> list[TableClassifier]:
         """The best trials' models, each trained anew on all the rows given to `search`."""
         return [
             self.refit(self.estimator_for(trial)).model_ for trial in self._best_trials(num_models)
@@ -241,14 +243,15 @@ class WaveTuner(keras_tuner.Tuner):
             )
         return best
 
-    def refit(self, estimator: Any) -> Any:
+    def refit(self, estimator: TableEstimator) -> TableEstimator:
         experiment, rows = self.experiment, np.arange(len(self.experiment.labels))
-        return estimator.fit(
-            experiment.X(rows),
-            experiment.y(rows),
-            experiment.sample_weight(rows),
-            experiment.inner_groups(rows),
-        )
+        extras = {
+            "sample_weight": experiment.sample_weight(rows),
+            "groups": experiment.inner_groups(rows),
+        }
+        given = {name: value for name, value in extras.items() if value is not None}
+        estimator.fit(experiment.X(rows), experiment.y(rows), **given)
+        return estimator
 
 
 def _reseed(oracle: Any, seed: int) -> None:

@@ -1,0 +1,77 @@
+"""The `keras-csvae` command. Help and usage errors import nothing that is slow to load."""
+
+import os
+import sys
+import tempfile
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from csvae_core.command.parser import USER_ERROR, build_parser
+
+INTERRUPTED, BROKEN_PIPE = 130, 141
+# The module whose function of that name runs a command. It is loaded only then.
+_HOMES = {
+    "costs": "csvae_core.command.costs",
+    "demo": "keras_csvae.commands.demo",
+    **dict.fromkeys(["fit", "evaluate", "tune"], "keras_csvae.commands.train"),
+    **dict.fromkeys(["predict", "generate", "export", "monitor"], "keras_csvae.commands.use"),
+}
+
+
+@contextmanager
+def _native_notices_hidden() -> Iterator[None]:
+    """TensorFlow writes some start-up notices before it reads its own log level."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    saved = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"keras-csvae: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def _run(arguments: Namespace) -> int:
+    from csvae_core.errors import DataWarning, DivergedError, ExportError, InputError
+
+    with _native_notices_hidden():
+        home = import_module(_HOMES[arguments.command])
+    command: Callable[[Namespace], int | None] = getattr(home, arguments.command)
+    said: set[str] = set()
+
+    def note(message: Warning | str, category: type[Warning], *place: object) -> None:
+        if issubclass(category, DataWarning) and str(message) not in said:
+            said.add(str(message))
+            _say("note", message)
+
+    try:
+        with warnings.catch_warnings(action="always", category=DataWarning):
+            warnings.showwarning = note  # type: ignore[assignment]
+            status = command(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has all it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except (InputError, DivergedError, ExportError, OSError) as error:
+        _say("error", error)
+        return USER_ERROR
+    return status or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    if hasattr(sys.stdout, "reconfigure"):  # Results are UTF-8 whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+    try:
+        return _run(arguments)
+    except KeyboardInterrupt:
+        _say("stopped", "interrupted; older files are as they were.")
+        return INTERRUPTED

@@ -1,0 +1,222 @@
+"""The arguments of the `keras-csvae` command."""
+
+import argparse
+from typing import NoReturn
+
+USER_ERROR = 2
+_TABLE = "a CSV or TSV file (also gzipped), Parquet or xlsx; - reads standard input"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(USER_ERROR, f"keras-csvae: error: {message} (see {self.prog} --help)\n")
+
+
+def _add_costs(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--costs",
+        metavar="FILE",
+        help="a grid of numbers or of low/medium/high, true classes as rows; "
+        f"or balanced or equal (default: {default})",
+    )
+    _add_level_prices(parser)
+
+
+def _add_level_prices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--level-low",
+        type=float,
+        default=1.0,
+        metavar="X",
+        help="what the word low costs (default: 1)",
+    )
+    parser.add_argument(
+        "--level-step",
+        type=float,
+        default=2.0,
+        metavar="X",
+        help="each level costs this many times the one below (default: 2)",
+    )
+
+
+def _add_row_costs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--row-cost",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("TRUE", "ANSWER", "COL"),
+        help="take this cost from a column, row by row; repeatable. "
+        "Other cells come from --costs or the model, or else are 0 and 1",
+    )
+
+
+def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote-sdae") -> None:
+    parser.add_argument("data", metavar="DATA", help=_TABLE)
+    parser.add_argument("--target", required=True, metavar="COL", help="the column of labels")
+    _add_costs(parser, "balanced")
+    choices = None if ".keras" in models else models.split("|")
+    parser.add_argument(
+        "--model", default="csvae", choices=choices, metavar=models, help="default: csvae"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument("--weight", metavar="COL", help="how many cases each row stands for")
+    order = parser.add_mutually_exclusive_group()
+    order.add_argument("--group", metavar="COL", help="keep each group on one side of every split")
+    order.add_argument("--time", metavar="COL", help="split by time, not at random")
+    for kind in ("ignore", "category", "number", "date"):
+        action = "leave this column out" if kind == "ignore" else f"read this column as a {kind}"
+        parser.add_argument(
+            f"--{kind}", action="append", default=[], metavar="COL", help=f"{action}; repeatable"
+        )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a model setting, such as members=4; repeatable",
+    )
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="keras-csvae",
+        description="Classify tables whose important classes are rare and whose mistakes "
+        "have unequal costs.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, *, model: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+        )
+        if model:
+            sub.add_argument("model", metavar="MODEL", help="a .keras file")
+        return sub
+
+    demo = command("demo", "train, evaluate and export a model on bundled data, and run the export")
+    demo.add_argument("--directory", metavar="DIR", help="keep the files here")
+
+    fit = command("fit", "train a model and save it")
+    _add_training(fit)
+    fit.add_argument(
+        "--checkpoint",
+        metavar="DIR",
+        help="save progress here each epoch, and go on from it if rerun",
+    )
+    fit.add_argument(
+        "-o", "--output", required=True, metavar="MODEL", help="the .keras file to write"
+    )
+
+    predict = command("predict", "write each row's decision and probabilities as CSV", model=True)
+    predict.add_argument("data", metavar="DATA", help=_TABLE)
+    _add_costs(predict, "the model's")
+    _add_row_costs(predict)
+    predict.add_argument(
+        "--action",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "COST"),
+        help="an answer that is not a class, such as review; repeatable",
+    )
+    predict.add_argument(
+        "--capacity",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("ANSWER", "LIMIT"),
+        help="at most this many rows (100) or this share (5%%) get the answer; repeatable",
+    )
+    predict.add_argument(
+        "--fill", action="store_true", help="use the whole capacity, even at a loss"
+    )
+    predict.add_argument(
+        "--prevalence",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("CLASS", "SHARE"),
+        help="a class's share now, if it differs from training; repeatable",
+    )
+    predict.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="copy this column to the output; repeatable",
+    )
+    predict.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+
+    evaluate = command("evaluate", "cross-validate a model, or score a saved one on a test file")
+    _add_training(evaluate, models="csvae|smote-sdae|FILE.keras")
+    _add_row_costs(evaluate)
+    evaluate.add_argument("--folds", type=int, default=5, metavar="N", help="default: 5")
+    evaluate.add_argument("--repeats", type=int, default=1, metavar="N", help="default: 1")
+    evaluate.add_argument("--no-baseline", action="store_true", help="skip the boosted trees")
+    evaluate.add_argument("--report", metavar="FILE", help="write an HTML page")
+    evaluate.add_argument(
+        "--predictions", metavar="FILE", help="write the out-of-fold predictions as CSV"
+    )
+    evaluate.add_argument("--json", action="store_true", help="print JSON")
+
+    tune = command("tune", "search settings by cross-validation, and save the winner")
+    _add_training(tune)
+    tune.add_argument("--trials", type=int, default=30, metavar="N", help="default: 30")
+    tune.add_argument("--folds", type=int, default=5, metavar="N", help="default: 5")
+    tune.add_argument(
+        "--search", nargs="+", metavar="NAME", help="the settings to search (default: alpha psi)"
+    )
+    tune.add_argument(
+        "--objective",
+        choices=["cost", "macro_f1", "g_mean", "average_precision", "log_loss"],
+        help="default: cost",
+    )
+    tune.add_argument(
+        "--learn-costs",
+        choices=["values", "levels"],
+        help="also search the prices of the levels, or which class has which",
+    )
+    tune.add_argument("--directory", metavar="DIR", help="keep trials here, and resume from them")
+    tune.add_argument("--plot", metavar="FILE", help="draw the search, as .png, .svg or .pdf")
+    tune.add_argument(
+        "-o", "--output", required=True, metavar="MODEL", help="the .keras file to write"
+    )
+
+    generate = command("generate", "write new rows of a class as CSV", model=True)
+    generate.add_argument("--label", required=True, metavar="CLASS")
+    generate.add_argument("-n", type=int, required=True, help="how many rows")
+    generate.add_argument("--seed", type=int, metavar="N")
+    generate.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+
+    export = command("export", "write a checked ONNX file or SavedModel", model=True)
+    export.add_argument(
+        "--format", choices=["onnx", "saved_model"], default="onnx", help="default: onnx"
+    )
+    export.add_argument(
+        "--part",
+        choices=["classifier", "encoder", "generator"],
+        default="classifier",
+        help="default: classifier",
+    )
+    export.add_argument(
+        "--compact",
+        metavar="DATA",
+        help="distil the ensemble into one small network, on these typical rows",
+    )
+    export.add_argument("--codes", action="store_true", help="take integer codes in place of text")
+    export.add_argument("-o", "--output", required=True, metavar="PATH")
+
+    monitor = command(
+        "monitor", "compare a batch with training; the exit status is 1 on drift", model=True
+    )
+    monitor.add_argument("data", metavar="DATA", help=_TABLE)
+    monitor.add_argument("--target", metavar="COL", help="the labels, if the batch has them")
+    monitor.add_argument("--json", action="store_true", help="print JSON")
+
+    costs = command("costs", "show what a cost matrix implies, before any training")
+    costs.add_argument("costs", metavar="FILE")
+    costs.add_argument("data", nargs="?", metavar="DATA", help="a table, for the classes' shares")
+    costs.add_argument("--target", metavar="COL", help="the column of labels in DATA")
+    _add_level_prices(costs)
+    return parser

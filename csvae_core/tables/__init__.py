@@ -1,0 +1,1 @@
+"""Files, frames, cells and labels, before a schema gives them a meaning."""

@@ -1,0 +1,47 @@
+"""The whole path on real data that scikit-learn bundles."""
+
+import json
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import train_test_split
+
+from csvae_core.command.arguments import say
+from csvae_core.costs import CostMatrix
+from keras_csvae.estimators import CSVAEClassifier
+from keras_csvae.evaluation.validate import score
+from keras_csvae.export import to_onnx
+
+
+def demo(arguments: Namespace) -> None:
+    data = load_breast_cancer(as_frame=True)
+    X, y = data.data, data.target_names[data.target]
+    X_train, X_test, y_train, y_test = train_test_split(
+        X, y, test_size=0.35, stratify=y, random_state=0
+    )
+    costs = CostMatrix({"malignant": {"benign": 10}, "benign": {"malignant": 1}})
+    print("Wisconsin breast cancer data (Wolberg, Street and Mangasarian).")
+    print("Missing a malignant tumour costs 10, and a false alarm costs 1.\n", flush=True)
+    say(f"Training on {len(X_train)} rows...")
+    classifier = CSVAEClassifier(costs, random_state=0).fit(X_train, y_train)
+    print(score(classifier, X_test, y_test), end="\n\n", flush=True)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(arguments.directory or scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        classifier.model_.save(folder / "demo.keras")
+        session = onnxruntime.InferenceSession(to_onnx(classifier, folder / "demo.onnx").path)
+    card = json.loads(session.get_modelmeta().custom_metadata_map["keras_csvae"])
+    feed = {"numeric": X_test[card["numeric"]].to_numpy(np.float32)}
+    probabilities, decisions = session.run(["probabilities", "decision"], feed)
+    agreed = np.sum(np.array(card["classes"])[decisions] == classifier.predict(X_test))
+    gap = np.abs(probabilities - classifier.predict_proba(X_test)).max()
+    print(
+        f"Exported to ONNX. onnxruntime gives Python's decision on {agreed} of "
+        f"{len(X_test)} test rows,"
+    )
+    print(f"and its probabilities differ by at most {gap:.1e}.")

@@ -1,0 +1,220 @@
+"""The commands that train: fit, evaluate and tune."""
+
+import ast
+import shutil
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import joblib
+import keras
+import numpy as np
+import pandas as pd
+
+from csvae_core.chunks import LabelledFile
+from csvae_core.command.arguments import check_outputs, read_costs, say, with_row_costs
+from csvae_core.costs import Costs, resolve_costs
+from csvae_core.errors import InputError, check_choice
+from csvae_core.progress import progress_bar
+from csvae_core.tables import parse
+from csvae_core.tables.frames import take_column
+from csvae_core.tables.labels import typed_labels
+from csvae_core.tables.read import read_table
+from csvae_core.tables.text import fold
+from csvae_core.tables.write import write_csv
+from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier, TableEstimator
+from keras_csvae.evaluation.splits import Experiment
+from keras_csvae.models.classifier import TableClassifier
+from keras_csvae.models.loading import load_model
+from keras_csvae.models.saving import check_model_path
+
+_ESTIMATORS = {"csvae": CSVAEClassifier, "smote-sdae": SMOTESDAEClassifier}
+
+
+def _estimator(arguments: Namespace) -> TableEstimator:
+    check_choice("--model, unless a .keras file,", arguments.model, _ESTIMATORS)
+    kinds = {
+        name: kind
+        for kind in ("category", "number", "date", "ignore")
+        for name in getattr(arguments, kind)
+    }
+    estimator = _ESTIMATORS[arguments.model](
+        read_costs(arguments) or "balanced", random_state=arguments.seed, columns=kinds or None
+    )
+    for name, _, text in (setting.partition("=") for setting in arguments.set):
+        check_choice("Each name in --set NAME=VALUE", name, estimator.get_params())
+        try:
+            estimator.set_params(
+                **{name: ast.literal_eval(text.capitalize() if text.isalpha() else text)}
+            )
+        except (ValueError, SyntaxError):
+            estimator.set_params(**{name: text})
+    estimator.new_model()  # Refuses a bad setting before a large file is read.
+    return estimator
+
+
+def _labelled(arguments: Namespace) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
+    """The features, the labels, and the weights, groups and times that were named."""
+    table = read_table(arguments.data)
+    frame, target = take_column(table, arguments.target)
+    extras: dict[str, Any] = {}
+    for key, name in (
+        ("sample_weight", arguments.weight),
+        ("groups", arguments.group),
+        ("times", arguments.time),
+    ):
+        if name is not None:
+            frame, extras[key] = take_column(frame, name)
+    if arguments.weight is not None:
+        extras["sample_weight"] = parse.numbers(extras["sample_weight"])
+    if arguments.group is not None:
+        indices, texts = parse.distinct(extras["groups"])
+        extras["groups"] = np.array([fold(text) for text in texts])[indices]
+    return frame, typed_labels(target), extras
+
+
+class _Progress(keras.callbacks.Callback):
+    reads_only_logs = True  # So the engine need not copy the weights out for it.
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._bar = progress_bar(self.params["epochs"], "epoch", shown=True)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._bar.update(epoch + 1 - self._bar.n)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._bar.close()
+
+
+def fit(arguments: Namespace) -> None:
+    check_outputs(arguments, "output")
+    check_model_path(arguments.output)
+    estimator, callbacks = _estimator(arguments), [_Progress()]
+    if arguments.checkpoint:
+        folder = _checkpoint_folder(arguments, estimator)
+        callbacks.append(
+            keras.callbacks.BackupAndRestore(
+                str(folder), double_checkpoint=True, delete_checkpoint=False
+            )
+        )
+    if arguments.weight is arguments.group is arguments.time is None:
+        estimator.fit(LabelledFile(arguments.data, arguments.target), None, callbacks=callbacks)
+    else:
+        frame, labels, extras = _labelled(arguments)
+        groups = Experiment(frame, labels, **extras).inner_groups(np.arange(len(frame)))
+        estimator.fit(frame, labels, extras.get("sample_weight"), groups, callbacks)
+    _save(estimator.model_, arguments.output)
+    if arguments.checkpoint:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _checkpoint_folder(arguments: Namespace, estimator: TableEstimator) -> Path:
+    """A folder for each file and command, so that none resumes from another's weights."""
+    if arguments.data == "-" or not Path(arguments.data).is_file():
+        raise InputError(
+            f"--checkpoint needs a file to read again; there is no file {arguments.data}."
+        )
+    found = Path(arguments.data).stat()
+    identity = (
+        found.st_size,
+        found.st_mtime_ns,
+        repr(sorted(vars(arguments).items())),
+        repr(estimator.costs),
+    )
+    return Path(arguments.checkpoint, f"fit-{joblib.hash(identity)[:12]}")
+
+
+def _save(model: TableClassifier, path: str) -> None:
+    model.save(path)
+    summary, schema = model.training_summary or {}, model.schema
+    grid = model.cost_matrix.to_frame().rename_axis(index=None, columns=None)
+    say(
+        f"Trained on {summary['rows']:,} rows: "
+        f"{len(schema.numeric)} numeric and {len(schema.categorical)} text columns."
+    )
+    say(f"Costs, with true classes as rows:\n{grid.to_string(float_format='{:.4g}'.format)}")
+    if "oof_cost" in summary:
+        say(
+            f"Out of fold, at epoch {summary['best_epoch']}: "
+            f"cost {summary['oof_cost']:.4g} a row, log loss {summary['oof_log_loss']:.4g}."
+        )
+    say(f"Saved {path}.")
+
+
+def evaluate(arguments: Namespace) -> None:
+    from keras_csvae.evaluation.validate import cross_validate, score
+
+    check_outputs(arguments, "report", "predictions")
+    saved = (
+        load_model(arguments.model, compile=False) if arguments.model.endswith(".keras") else None
+    )
+    estimator = None if saved else _estimator(arguments)
+    frame, labels, extras = _labelled(arguments)
+    costs: Costs | None = read_costs(arguments)
+    if arguments.row_cost:
+        table = Experiment(
+            frame, labels, extras.get("sample_weight"), classes=saved and saved.classes
+        )
+        matrix = resolve_costs(
+            costs or (saved.costs if saved else "equal"), table.classes, table.totals
+        )
+        costs = with_row_costs(matrix, arguments.row_cost, frame)
+        if not saved:  # A cost such as the amount lost may be known only afterwards.
+            frame = frame.drop(
+                columns=list({take_column(frame, name)[1].name for *_, name in arguments.row_cost})
+            )
+    if saved:
+        extras.pop("times", None)
+        report = score(saved, frame, labels, costs=costs, **extras)
+    else:
+        folds = {
+            "cv": arguments.folds,
+            "repeats": arguments.repeats,
+            "random_state": arguments.seed,
+        }
+        report = cross_validate(
+            estimator,
+            frame,
+            labels,
+            costs=costs,
+            baseline=not arguments.no_baseline,
+            verbose=True,
+            **folds,
+            **extras,
+        )
+    print(report.to_json() if arguments.json else report)
+    if arguments.predictions:
+        write_csv(
+            [report.predictions.assign(row=report.predictions["row"] + 1)], arguments.predictions
+        )
+    if arguments.report:
+        report.to_html(arguments.report)
+        say(f"Wrote {arguments.report}.")
+
+
+def tune(arguments: Namespace) -> None:
+    from keras_csvae.tuning import search
+
+    check_outputs(arguments, "output", "plot")
+    check_model_path(arguments.output)
+    if arguments.plot:
+        check_choice(
+            "The ending of --plot", Path(arguments.plot).suffix.lower(), (".png", ".svg", ".pdf")
+        )
+    estimator = _estimator(arguments)
+    frame, labels, extras = _labelled(arguments)
+    options = {"max_trials": arguments.trials, "cv": arguments.folds, "space": arguments.search}
+    options |= {
+        name: getattr(arguments, name) for name in ("directory", "objective", "learn_costs")
+    }
+    result = search(estimator, frame, labels, **options, **extras)
+    if result.best_estimator is None:  # A worker; the chief writes the results.
+        return
+    say(
+        f"Expected {result.objective} of the winner: {result.best_score:.4g}; as given: "
+        f"{result.default_score:.4g}."
+    )
+    _save(result.best_estimator.model_, arguments.output)
+    if arguments.plot:
+        result.plot(arguments.plot)
+    write_csv([result.trials.reset_index()], None)

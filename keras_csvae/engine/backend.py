@@ -1,0 +1,158 @@
+"""The few things that TensorFlow and JAX spell differently."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+import joblib
+import keras
+import numpy as np
+
+from keras_csvae import internals
+
+Tensor = Any  # TensorFlow's or JAX's.
+ON_JAX = keras.backend.backend() == "jax"
+if ON_JAX:
+    import jax
+elif keras.backend.backend() == "tensorflow":
+    import tensorflow as tf
+else:
+    raise ImportError('keras-csvae runs on TensorFlow or JAX. Set KERAS_BACKEND="tensorflow".')
+
+_MAX_SHARED_TRACES = 48
+_shared_traces: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
+_tracing = threading.RLock()
+
+
+class Program:
+    """A function that is traced and compiled once for each form of arguments.
+
+    It must read all its state from its arguments, so a trace keeps no model alive.
+
+    Args:
+        key: all that the function's graph depends on, besides its arguments. Programs with equal
+            keys share their traces. With None, this one shares none.
+        xla: if false, TensorFlow runs the graph as it is, and saves the time to compile it.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], key: Hashable | None, *, xla: bool = True
+    ) -> None:
+        self._function, self._key, self._xla = function, key, xla
+        self._traces: dict[Hashable, Callable[..., Any]] = {}
+
+    def bind(self, *arguments: Any) -> Callable[[], Any]:
+        """Trace now if need be, in this thread. The call that is returned may run in any."""
+        paths, leaves = zip(*keras.tree.flatten_with_path(arguments), strict=True)
+        forms = [(tuple(leaf.shape), getattr(leaf, "sharding", None)) for leaf in leaves]
+        signature = (paths, *forms)
+        if (trace := self._traces.get(signature)) is None:
+            with _tracing:
+                trace = self._traces[signature] = self._find_trace(signature, arguments)
+        return partial(trace, *(arguments if ON_JAX else leaves))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.bind(*arguments)()
+
+    def _find_trace(self, signature: Hashable, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+        if self._key is None:
+            return self._traces.get(signature) or _trace(self._function, arguments, self._xla)
+        key = (self._key, signature)
+        trace = _shared_traces.pop(key, None) or _trace(self._function, arguments, self._xla)
+        _shared_traces[key] = trace
+        if len(_shared_traces) > _MAX_SHARED_TRACES:
+            _shared_traces.popitem(last=False)
+        return trace
+
+
+def _trace(
+    function: Callable[..., Any], arguments: tuple[Any, ...], xla: bool
+) -> Callable[..., Any]:
+    if not ON_JAX:
+        specs = tf.nest.map_structure(lambda a: tf.TensorSpec(a.shape, a.dtype), arguments)
+        traced = tf.function(function, jit_compile=xla, autograph=False)
+        call = internals.unchecked_call(traced.get_concrete_function(*specs))
+        return lambda *leaves: call([tf.convert_to_tensor(leaf) for leaf in leaves])
+    # Like TensorFlow, compile on the first call, so that two programs can compile side by side.
+    executable, lock = cache(jax.jit(function).lower(*arguments).compile), threading.Lock()
+
+    def run(*given: Any) -> Any:
+        with lock:
+            ready = executable()
+        return ready(*given)
+
+    return run
+
+
+def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a function that is not worth a cached program, and return NumPy arrays."""
+    # Eager TensorFlow starts at once; eager JAX would compile every operation apart.
+    result = (jax.jit(function) if ON_JAX else function)(*to_device(arguments))
+    return keras.tree.map_structure(np.asarray, result)
+
+
+def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tuple[Tensor, Any]:
+    """The gradient of a function's first result, and its second result."""
+    if ON_JAX:
+        return jax.grad(function, has_aux=True)(at)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(at)
+        value, extra = function(at)
+    return tape.gradient(value, at), extra
+
+
+@contextmanager
+def standing_in(pairs: Iterable[tuple[keras.Variable, Tensor]]) -> Iterator[keras.StatelessScope]:
+    """Let tensors stand in for variables. They may have any number of members."""
+    with keras.StatelessScope(collect_losses=True) as scope:
+        for pair in pairs:
+            scope.add_update(pair)
+        yield scope
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Trace matrix products in float32 proper, where JAX on a GPU would round their inputs."""
+    if ON_JAX:
+        with jax.default_matmul_precision("highest"):
+            yield
+    else:
+        yield
+
+
+def to_device(arrays: Any, device: Any = None) -> Any:
+    if ON_JAX:
+        return jax.device_put(arrays, device)
+    return tf.nest.map_structure(tf.convert_to_tensor, arrays)
+
+
+def devices() -> list[Any]:
+    """The devices of `keras.distribution`, or just the default one."""
+    distribution = keras.distribution.distribution() if ON_JAX else None
+    if distribution is None:
+        return [None]
+    return list(distribution.device_mesh.backend_mesh.devices.flat)
+
+
+@cache
+def accelerator_bytes() -> int:
+    """The memory of the GPU or TPU in use, or 0 on a CPU."""
+    if ON_JAX:
+        return int((jax.devices()[0].memory_stats() or {}).get("bytes_limit", 0))
+    if not tf.config.list_logical_devices("GPU"):
+        return 0
+    return 8 * 2**30  # TensorFlow does not report a card's size; few have less.
+
+
+def cores() -> int:
+    limit = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in its workers.
+    return max(1, min(_cpu_count(), int(limit))) if limit.isdecimal() else _cpu_count()
+
+
+@cache
+def _cpu_count() -> int:
+    return int(joblib.cpu_count())

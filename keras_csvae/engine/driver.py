@@ -1,0 +1,165 @@
+"""The one driver: it trains a lone `fit`, the folds of a cross-validation and a search's trials."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import closing
+from functools import cache
+
+import numpy as np
+
+from csvae_core.tables.rows import Rows
+from keras_csvae.engine import backend
+from keras_csvae.engine.job import Job
+from keras_csvae.engine.lbfgs import Lbfgs
+from keras_csvae.engine.loop import CompiledLoop, Logs, Solver
+from keras_csvae.engine.optimizer import CosineAdamW
+from keras_csvae.engine.updates import BuiltInUpdate, KerasUpdate, is_elementwise
+from keras_csvae.engine.wave import CPU_SHARD, Wave, shard_size
+
+_PRETRAINING_SALT = 2**31  # Beyond any count of steps, which salts the supervised training.
+_GPU_MEMBERS, _TEST_PIECE = 2048, 8192
+HeldOutLogits = Callable[[], list[np.ndarray]]  # For each job, as its weights then are.
+
+
+class Observer:
+    """Told how training is going. It may stop a job, and choose the solver and the first epoch."""
+
+    def pretrained(self, losses: list[list[float]]) -> None:
+        pass
+
+    def start(self, wave: Wave, held_out_logits: HeldOutLogits) -> tuple[Solver, int]:
+        return default_solver(wave), 0
+
+    def epoch_begins(self, epoch: int) -> None:
+        pass
+
+    def steps_done(self, done: int, logs: Logs) -> None:
+        pass
+
+    def epoch_ends(self, epoch: int, logs: Logs) -> None:
+        pass
+
+    def training_ends(self) -> None:
+        pass
+
+
+def can_split(job: Job) -> bool:
+    """Whether all that trains this job is known to keep its members apart."""
+    known = job.model.program_key is not None and all(s.key is not None for s in job.stages)
+    return known and (job.optimizer is None or is_elementwise(job.optimizer))
+
+
+def default_solver(wave: Wave, salt: int = 0) -> Solver:
+    job = wave.jobs[0]
+    if job.solver == "lbfgs":
+        return Lbfgs(wave)
+    if job.optimizer is None or type(job.optimizer) is CosineAdamW:
+        return CompiledLoop(wave, BuiltInUpdate(wave, job.optimizer), salt)
+    return CompiledLoop(wave, KerasUpdate(wave, job.optimizer), salt)
+
+
+def pretrain(wave: Wave, count: int) -> list[list[float]]:
+    """Train the first `count` stages, by Adam whatever the solver. Returns their epochs' losses."""
+    losses = []
+    for number, stage in enumerate(wave.jobs[0].stages[:count]):
+        wave.begin(stage)
+        update = BuiltInUpdate(wave, None, decay=False)  # The decay is chosen for the solver.
+        loop = CompiledLoop(wave, update, _PRETRAINING_SALT + number)
+        losses.append([list(loop.epoch(epoch))[-1][1]["loss"] for epoch in range(stage.epochs)])
+    return losses
+
+
+def train(wave: Wave, observer: Observer) -> None:
+    """Train every stage, and leave each job at its best epoch."""
+    jobs = wave.jobs
+    observer.pretrained(pretrain(wave, len(jobs[0].stages) - 1))
+    wave.begin(jobs[0].stages[-1])
+    held_out_logits = _held_out_scorer(wave)
+    solver, first_epoch = observer.start(wave, held_out_logits)
+    for epoch in range(first_epoch, wave.stage.epochs):
+        judged = [index for index, job in enumerate(jobs) if job.calibrates and not job.stopped]
+        observer.epoch_begins(epoch)
+        logs: Logs = {}
+        with closing(solver.epoch(epoch)) as progress:
+            for done, logs in progress:
+                observer.steps_done(done, logs)
+                if all(job.stopped for job in jobs):
+                    break
+        if judged:
+            logits, snapshots = held_out_logits(), wave.snapshots()
+            for index in judged:
+                jobs[index].end_epoch(epoch, logits[index], snapshots[index])
+        observer.epoch_ends(epoch, logs)
+        if all(job.stopped for job in jobs):
+            break
+    observer.training_ends()
+    wave.restore_best()
+
+
+def _held_out_scorer(wave: Wave) -> HeldOutLogits:
+    @cache
+    def scorer() -> Callable[[], list[np.ndarray]]:
+        folds = {id(job.feed): job.feed.folds for job in wave.jobs}
+        rows = {key: [own.sample[held] for held in own.held_out] for key, own in folds.items()}
+        return wave.scorer([own for job in wave.jobs for own in rows[id(job.feed)]])
+
+    if any(job.calibrates for job in wave.jobs):
+        scorer()  # Now, so that it compiles while the training program is traced.
+    return lambda: [np.concatenate(own) for own in wave.by_job(scorer()())]
+
+
+def wave_capacity(job: Job) -> int:
+    """How many jobs like this one to train side by side."""
+    members: float = CPU_SHARD * backend.cores()
+    if memory := backend.accelerator_bytes():
+        shapes, judged = [v.shape for v in job.model.graph_variables], job.feed.folds.judged
+        parameters = sum(math.prod(shape[1:]) for shape in shapes)
+        activations = 2 * job.feed.batch_size * sum(s[-2] for s in shapes if len(s) > 2)
+        held_out = (judged.numeric.size + judged.codes.size) / job.members
+        member_bytes = 4 * (12 * parameters + 12 * activations + held_out)
+        members = min(_GPU_MEMBERS, memory / 2 / member_bytes) * len(backend.devices())
+    return max(1, int(members // job.members))
+
+
+def train_jobs(
+    jobs: Sequence[Job],
+    tests: Sequence[Rows],
+    observer: Observer | None = None,
+    *,
+    write_models: bool = False,
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Train jobs that `can_split`, yielding each one's index and its test rows' probabilities.
+
+    Jobs of one shape and schedule share waves. A diverged job gives NaN and harms no other.
+    """
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for index, job in enumerate(jobs):
+        feed, stages = job.feed, tuple((stage.key, stage.epochs) for stage in job.stages)
+        schedule = (job.solver, stages, feed.batch_size, feed.steps_per_block, len(feed.blocks))
+        groups[job.model.program_key, tuple(job.hyperparameters), schedule].append(index)
+    # One shard size for all, so that a last, smaller wave reuses the compiled programs.
+    largest = max(groups.values(), key=len)
+    waves = math.ceil(len(largest) / wave_capacity(jobs[largest[0]]))
+    size = shard_size(math.ceil(len(largest) / waves) * jobs[largest[0]].members)
+    for group in groups.values():
+        count = math.ceil(len(group) / wave_capacity(jobs[group[0]]))
+        for indices in np.array_split(group, count):
+            with Wave([jobs[index] for index in indices], size) as wave:
+                train(wave, observer or Observer())
+                probabilities = _test_probabilities(wave, [tests[index] for index in indices])
+                if write_models:
+                    wave.write_models()
+            yield from zip(indices.tolist(), probabilities, strict=True)
+
+
+def _test_probabilities(wave: Wave, tests: list[Rows]) -> list[np.ndarray]:
+    parts: list[list[np.ndarray]] = [[] for _ in tests]
+    for start in range(0, max(map(len, tests)), _TEST_PIECE):
+        rows = [tests[owner][start : start + _TEST_PIECE] for owner in wave.owners]
+        for own, logits in zip(parts, wave.by_job(wave.scorer(rows)()), strict=True):
+            own.append(np.mean(logits, axis=0))
+    return [
+        np.full(logits.shape, np.nan) if job.diverged else job.calibration.probabilities(logits)
+        for job, logits in zip(wave.jobs, map(np.concatenate, parts), strict=True)
+    ]

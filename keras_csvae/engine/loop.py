@@ -1,0 +1,165 @@
+"""The compiled training loop: many steps a call, with the data on the device."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_csvae.engine import backend
+from keras_csvae.engine.backend import Program, Tensor
+from keras_csvae.engine.feed import Arrays, Steps, batch_at, padded_table
+from keras_csvae.engine.updates import State, Update
+from keras_csvae.engine.wave import Wave
+
+STEPS_PER_CALL = 128
+Logs = dict[str, Any]
+Progress = Generator[tuple[int, Logs], None, None]  # The steps done this epoch, and their logs.
+
+
+class Solver(Protocol):
+    """A way to train a wave's current stage."""
+
+    def epoch(self, epoch: int) -> Progress:
+        """Train for an epoch, and leave the weights in the wave."""
+
+    def write_model(self) -> None:
+        """Bring a lone job's model and optimizer up to date, for callbacks to see."""
+
+    def read_model(self) -> None:
+        """Take over what callbacks did to them."""
+
+
+def run_steps(
+    count: Tensor,
+    loss: Callable[[Tensor, Tensor, State], tuple[Tensor, State]],
+    update: Callable[[Tensor, Tensor, State], tuple[Tensor, State]],
+    start: tuple[Tensor, State, State],
+) -> tuple[Tensor, State, State]:
+    """Take `count` steps of gradient descent from (weights, optimizer's state, loss's state).
+
+    Args:
+        loss: of the step's number, the weights and its state; gives the loss and a new state.
+        update: of the weights, their gradient and its state; gives new weights and a new state.
+    """
+
+    def step(number: Tensor, carried: tuple[Tensor, State, State]) -> tuple[Tensor, State, State]:
+        weights, update_state, loss_state = carried
+        gradient, loss_state = backend.gradient(lambda at: loss(number, at, loss_state), weights)
+        return *update(weights, gradient, update_state), loss_state
+
+    return ops.fori_loop(0, count, step, start)
+
+
+def metric_results(metrics: Sequence[keras.metrics.Metric]) -> dict[str, Tensor]:
+    results: dict[str, Tensor] = {}
+    for metric in metrics:
+        result = metric.result()
+        results |= result if isinstance(result, dict) else {metric.name: result}
+    return results
+
+
+class CompiledLoop:
+    """Trains a wave with one XLA program for each shard. Another `salt` gives other batches."""
+
+    def __init__(self, wave: Wave, update: Update, salt: int = 0) -> None:
+        self._wave, self._update, self._salt = wave, update, salt
+        self._program = Program(self._train, wave.key(wave.stage.key, update.key))
+        self._tracked = [
+            variable for metric in wave.stage.trackers for variable in metric.variables
+        ]
+        # The sum of the losses and their number, then the trackers' variables.
+        self._no_totals = [np.zeros(2, np.float32)]
+        self._no_totals += [np.zeros(v.shape, v.dtype) for v in self._tracked]
+        self._uploaded: list[Arrays] = []
+        self._tables: dict[Any, dict[str, Tensor]] = {}  # By device.
+        self._read_optimizer()
+
+    def _read_optimizer(self) -> None:
+        found = self._update.read()
+        self._states, self._constants = [own[0] for own in found], [own[1] for own in found]
+
+    def read_model(self) -> None:
+        self._wave.read_models()
+        self._read_optimizer()
+
+    def write_model(self) -> None:
+        self._wave.write_models()
+        self._update.write(self._states)
+
+    def epoch(self, epoch: int) -> Progress:
+        wave, done = self._wave, 0
+        totals = [backend.to_device(self._no_totals, shard.device) for shard in wave.shards]
+        active = [index for index, shard in enumerate(wave.shards) if wave.is_active(shard)]
+        for count, steps in self._calls(epoch):
+            results = wave.run([self._bind(i, totals[i], count, steps) for i in active])
+            logs: Logs = {}
+            for index, result in zip(active, results, strict=True):
+                shard = wave.shards[index]
+                shard.weights, self._states[index], shard.state, totals[index], found = result
+                for name, value in found.items():
+                    logs[name] = logs.get(name, 0) + np.asarray(value, float) / len(active)
+            done += int(count)
+            yield done, {name: value.tolist() for name, value in logs.items()}
+
+    def _calls(self, epoch: int) -> Iterator[tuple[np.ndarray, Steps]]:
+        """The epoch's batches in runs of one shape, each with its number of real steps."""
+        jobs = self._wave.jobs
+        feeds = {id(job.feed): job.feed for job in jobs}  # Trials share each fold's feed.
+        for blocks in zip(*(feed.epoch(epoch, self._salt) for feed in feeds.values()), strict=True):
+            self._upload([table for table, _ in blocks])
+            shifted, offset = {}, 0
+            for key, (table, steps) in zip(feeds, blocks, strict=True):
+                shifted[key] = steps._replace(rows=steps.rows + offset)
+                offset += len(table["label"])
+            by_job = (shifted[id(job.feed)] for job in jobs)
+            parts = [np.concatenate(part, axis=1) for part in zip(*by_job, strict=True)]
+            for start in range(0, len(parts[0]), STEPS_PER_CALL):
+                count = min(STEPS_PER_CALL, len(parts[0]) - start)
+                padded = [np.zeros((STEPS_PER_CALL, *p.shape[1:]), p.dtype) for p in parts]
+                for target, part in zip(padded, parts, strict=True):
+                    target[:count] = part[start : start + count]
+                yield np.array(count, np.int32), Steps(*padded)
+
+    def _upload(self, tables: list[Arrays]) -> None:
+        if list(map(id, tables)) != list(map(id, self._uploaded)):
+            self._uploaded, joined = tables, padded_table(tables)
+            devices = {shard.device for shard in self._wave.shards}
+            self._tables = {device: backend.to_device(joined, device) for device in devices}
+
+    def _bind(
+        self, index: int, totals: State, count: np.ndarray, steps: Steps
+    ) -> Callable[[], Any]:
+        shard = self._wave.shards[index]
+        own_steps = Steps(*(part.take(shard.members, axis=1) for part in steps))
+        return self._program.bind(
+            (shard.weights, self._states[index], shard.state, totals),
+            (shard.fixed, self._constants[index], shard.hyperparameters),
+            (self._tables[shard.device], own_steps, count),
+        )
+
+    def _train(
+        self, changing: tuple[Any, ...], constant: tuple[Any, ...], data: tuple[Any, ...]
+    ) -> tuple[Tensor, State, State, State, dict[str, Tensor]]:
+        weights, update_state, model_state, totals = changing
+        (fixed, update_constants, hyperparameters), (table, steps, count) = constant, data
+        wave = self._wave
+        variables, frozen = [*self._tracked, *wave.state_variables], wave.fixed.pairs(fixed)
+
+        def loss(number: Tensor, weights: Tensor, state: State) -> tuple[Tensor, State]:
+            loss_total, *values = state
+            pairs = [*wave.trained.pairs(weights), *frozen, *zip(variables, values, strict=True)]
+            with backend.standing_in(pairs):
+                value = wave.stage.loss(*batch_at(number, table, steps, hyperparameters), True)
+                updated = [variable.value for variable in variables]
+            return value, [loss_total + ops.stack([value, 1.0]), *updated]
+
+        update = partial(self._update.step, constants=update_constants)
+        start = (weights, update_state, [*totals, *model_state])
+        weights, update_state, state = run_steps(count, loss, update, start)
+        totals, model_state = state[: len(totals)], state[len(totals) :]
+        with backend.standing_in(zip(self._tracked, totals[1:], strict=True)):
+            logs = {"loss": totals[0][0] / totals[0][1]} | metric_results(wave.stage.trackers)
+        return weights, update_state, model_state, totals, logs

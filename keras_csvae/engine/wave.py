@@ -1,0 +1,255 @@
+"""Many jobs' members side by side, in shards that each run as one compiled program."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, Self, TypeVar
+
+import keras
+import numpy as np
+
+from csvae_core.tables.rows import Rows
+from keras_csvae.engine import backend
+from keras_csvae.engine.backend import Program, Tensor
+from keras_csvae.engine.feed import HYPERPARAMETERS, Arrays
+from keras_csvae.engine.job import Job, Snapshot, Stage
+from keras_csvae.engine.layout import Layout
+
+CPU_SHARD = 5  # More members than this fall out of a core's cache.
+_Result = TypeVar("_Result")
+
+
+@dataclass
+class Shard:
+    """The tensors of some of a wave's members, on one device."""
+
+    members: np.ndarray  # Positions in the wave. The last repeats to fill the shard.
+    device: Any
+    weights: Tensor = None  # Those being trained, packed.
+    fixed: Tensor = None  # The rest, packed, where a call is known not to change them.
+    state: list[Tensor] = field(default_factory=list)  # The rest, where it may.
+    hyperparameters: dict[str, Tensor] = field(default_factory=dict)
+
+
+def shard_size(members: int) -> int:
+    """How many of a wave's members one program takes."""
+    if backend.accelerator_bytes():
+        return math.ceil(members / len(backend.devices()))
+    lanes = max(backend.cores(), len(backend.devices()))
+    return math.ceil(members / (lanes * math.ceil(members / (lanes * CPU_SHARD))))
+
+
+class Wave:
+    """Holds the weights of jobs of one shape and schedule while they train. A context manager.
+
+    XLA keeps a small network on one core, so on a CPU each core takes a shard of the members.
+    On a GPU one shard holds them all. Members never meet, so the split changes no result.
+
+    Args:
+        size: the members in a shard; by default, what suits the device.
+        split: if false, the members may meet, so the one job stays in one piece.
+    """
+
+    def __init__(self, jobs: Sequence[Job], size: int | None = None, *, split: bool = True) -> None:
+        self.jobs, self.model, self.split = jobs, jobs[0].model, split
+        self._model_key = self.model.program_key
+        self.owners = np.repeat(np.arange(len(jobs)), [job.members for job in jobs])
+        total, devices = len(self.owners), backend.devices()
+        size = (size or shard_size(total)) if split else total
+        self.shards = [
+            Shard(np.minimum(np.arange(start, start + size), total - 1), devices[n % len(devices)])
+            for n, start in enumerate(range(0, total, size))
+        ]
+        self._starts = np.cumsum([0] + [job.members for job in jobs])
+        self._pool = ThreadPoolExecutor(max(backend.cores(), len(devices)))
+        self._variables = self.model.graph_variables
+        self._arrange(jobs[0].stages[0])
+        self.read_models()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def begin(self, stage: Stage) -> None:
+        """Go on to train another stage's weights."""
+        if stage is not self.stage:
+            values = self._values()
+            self._arrange(stage)
+            self._load(values)
+
+    def _arrange(self, stage: Stage) -> None:
+        self.stage, chosen = stage, set(map(id, stage.weights))
+        self._is_trained = tuple(id(variable) in chosen for variable in self._variables)
+        trained, others = self._sorted(self._variables)
+        self.trained = Layout(trained, per_member=self.split)
+        self.fixed = Layout(others if self.split else [], per_member=self.split)
+        self.state_variables = [] if self.split else others
+        self._logits = Program(self._member_logits, self.key("logits"))
+
+    def _sorted(self, items: Sequence[_Result]) -> tuple[list[_Result], list[_Result]]:
+        """One item for each variable, as those of the trained variables and the others."""
+        pairs = list(zip(items, self._is_trained, strict=True))
+        return [item for item, on in pairs if on], [item for item, on in pairs if not on]
+
+    def key(self, *parts: Hashable | None) -> Hashable | None:
+        """The key of a program over this wave's tensors that also depends on `parts`."""
+        known = self._model_key is not None and None not in parts
+        return (self._model_key, self._is_trained, self.split, *parts) if known else None
+
+    def lanes(self, job: int) -> slice:
+        """A job's rows in a packed array."""
+        return slice(*self._starts[job : job + 2]) if self.split else slice(0, 1)
+
+    def spread(self, array: np.ndarray) -> list[Tensor]:
+        """Put each shard's part of an array with a row for each lane on its device."""
+        return [
+            backend.to_device(array[shard.members] if self.split else array, shard.device)
+            for shard in self.shards
+        ]
+
+    def gather(self, parts: Iterable[Tensor]) -> np.ndarray:
+        return np.concatenate([np.asarray(part) for part in parts])[: len(self.owners)]
+
+    def run(self, calls: Sequence[Callable[[], _Result]]) -> list[_Result]:
+        """Make one call for each shard, side by side."""
+        if len(calls) == 1:
+            return [calls[0]()]
+        return list(self._pool.map(lambda call: call(), calls))
+
+    def is_active(self, shard: Shard) -> bool:
+        return not all(self.jobs[owner].stopped for owner in self.owners[shard.members])
+
+    def read_models(self) -> None:
+        """Take every weight from the jobs' models, and the hyperparameters from the jobs."""
+        models = {id(job.model): job.model for job in self.jobs}
+        values = {key: [v.numpy() for v in model.graph_variables] for key, model in models.items()}
+        self._load([values[id(job.model)] for job in self.jobs])
+        joined = {
+            name: np.concatenate([job.hyperparameters[name] for job in self.jobs])
+            for name in self.jobs[0].hyperparameters
+        }
+        for shard in self.shards:
+            own = {name: array[shard.members] for name, array in joined.items()}
+            shard.hyperparameters = backend.to_device(own, shard.device)
+
+    def write_models(self) -> None:
+        """Give each job's model what training has changed. No two jobs may share a model."""
+        for job, values in zip(self.jobs, self._values(), strict=True):
+            for variable, value in zip(job.model.graph_variables, values, strict=True):
+                if value.shape == tuple(variable.shape):  # Else it is shared, and so was fixed.
+                    variable.assign(value)
+
+    def _load(self, values: Sequence[Sequence[np.ndarray]]) -> None:
+        weights, fixed = [], []
+        for job, own in zip(self.jobs, values, strict=True):
+            trained, others = self._sorted(own)
+            lanes = job.members if self.split else 1
+            weights.append(self.trained.pack(trained, lanes))
+            fixed.append(self.fixed.pack(others if self.split else [], lanes))
+        self.set_weights(np.concatenate(weights))
+        for shard, part in zip(self.shards, self.spread(np.concatenate(fixed)), strict=True):
+            shard.fixed = part
+            shard.state = backend.to_device([] if self.split else others, shard.device)
+
+    def _values(self) -> list[list[np.ndarray]]:
+        """For each job, an array for each variable."""
+        weights, fixed = self.weights(), self.gather(shard.fixed for shard in self.shards)
+        values = []
+        for lanes in map(self.lanes, range(len(self.jobs))):
+            trained = iter(self.trained.unpack(weights[lanes]))
+            others = iter(self.fixed.unpack(fixed[lanes]) + self._state())
+            values.append([next(trained if on else others) for on in self._is_trained])
+        return values
+
+    def _state(self) -> list[np.ndarray]:
+        return [np.asarray(tensor) for tensor in self.shards[0].state]
+
+    def weights(self) -> np.ndarray:
+        return self.gather(shard.weights for shard in self.shards)
+
+    def set_weights(self, weights: np.ndarray) -> None:
+        for shard, part in zip(self.shards, self.spread(weights), strict=True):
+            shard.weights = part
+
+    def restore_best(self) -> None:
+        """Put each job back to its best epoch, or mark it as diverged."""
+        weights = self.weights()
+        for index, job in enumerate(self.jobs):
+            job.diverged |= job.is_hopeless or not np.isfinite(weights[self.lanes(index)]).all()
+            if job.best and not job.diverged:
+                weights[self.lanes(index)], state = job.best.snapshot
+                self.shards[0].state = backend.to_device(state, self.shards[0].device)
+        self.set_weights(weights)
+
+    def pairs(
+        self, weights: Tensor, fixed: Tensor, state: list[Tensor]
+    ) -> list[tuple[keras.Variable, Tensor]]:
+        """Each of the model's variables, with the tensor that stands in for it."""
+        stateful = zip(self.state_variables, state, strict=True)
+        return [*self.trained.pairs(weights), *self.fixed.pairs(fixed), *stateful]
+
+    def _member_logits(
+        self, weights: Tensor, fixed: Tensor, state: list[Tensor], inputs: dict[str, Tensor]
+    ) -> Tensor:
+        with backend.standing_in(self.pairs(weights, fixed, state)):
+            return self.model.member_logits(inputs)
+
+    def scorer(self, rows: Sequence[Rows]) -> Callable[[], list[np.ndarray]]:
+        """A function that gives each member's logits on its own `rows`, as the weights then are."""
+        size = 2 * min(512, self.jobs[0].feed.batch_size)
+        length = size * max(1, math.ceil(max(map(len, rows)) / size))
+        pieces = [
+            backend.to_device(list(_pieces([rows[m] for m in s.members], length, size)), s.device)
+            for s in self.shards
+        ]
+
+        def bind(shard: Shard, piece: Arrays) -> Callable[[], Tensor]:
+            inputs = piece | {HYPERPARAMETERS: shard.hyperparameters}
+            return self._logits.bind(shard.weights, shard.fixed, shard.state, inputs)
+
+        def joined(calls: list[Callable[[], Tensor]]) -> np.ndarray:
+            return np.hstack([np.asarray(call()) for call in calls])
+
+        def score() -> list[np.ndarray]:
+            calls = [
+                partial(joined, [bind(shard, piece) for piece in own])
+                for shard, own in zip(self.shards, pieces, strict=True)
+            ]
+            logits = self.gather(self.run(calls))
+            return [own[: len(wanted)] for own, wanted in zip(logits, rows, strict=True)]
+
+        # Start compiling now, while the caller traces the training program.
+        self._pool.submit(bind(self.shards[0], pieces[0][0]))
+        return score
+
+    def by_job(self, items: Sequence[_Result]) -> list[Sequence[_Result]]:
+        """One item for each member, as each job's items."""
+        return [
+            items[start:end] for start, end in zip(self._starts, self._starts[1:], strict=False)
+        ]
+
+    def snapshots(self) -> list[Callable[[], Snapshot]]:
+        """For each job, a way to keep it as it is now. The weights are fetched only if asked."""
+        weights = cache(self.weights)
+
+        def snapshot(job: int) -> Snapshot:
+            return Snapshot(np.array(weights()[self.lanes(job)]), self._state())
+
+        return [partial(snapshot, job) for job in range(len(self.jobs))]
+
+
+def _pieces(members: list[Rows], length: int, size: int) -> Iterator[Arrays]:
+    """The members' inputs in pieces of one shape, [members, size, columns]."""
+    stacked = {
+        name: np.zeros((len(members), length, cells.shape[1]), cells.dtype)
+        for name, cells in members[0].inputs().items()
+    }
+    for member, rows in enumerate(members):
+        for name, cells in rows.inputs().items():
+            stacked[name][member, : len(cells)] = cells
+    for start in range(0, length, size):
+        yield {name: cells[:, start : start + size] for name, cells in stacked.items()}

@@ -1,0 +1,1 @@
+"""Keras layers for ensembles. Tensors are [members, rows, features]."""

@@ -1,0 +1,123 @@
+"""From the tensors of a Keras graph to raw numbers and category codes."""
+
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+from keras import ops
+
+from csvae_core.columns.categories import BLANK, UNSEEN, Category
+from csvae_core.columns.patterns import bit_patterns
+from csvae_core.errors import InputError, listing
+from csvae_core.schema import Schema
+from csvae_core.tables.rows import CODES, NUMERIC
+from csvae_core.tables.text import find_names
+from keras_csvae.engine.backend import Tensor
+
+
+def is_tensor(x: object) -> bool:
+    return isinstance(x, keras.KerasTensor) or bool(ops.is_tensor(x))
+
+
+def is_encoded(inputs: object) -> bool:
+    return isinstance(inputs, Mapping) and (NUMERIC in inputs or CODES in inputs)
+
+
+def members_of(inputs: Tensor) -> int | None:
+    """How many members have rows of their own in these inputs; None if all share the rows."""
+    if not is_encoded(inputs):
+        return None
+    shape = inputs.get(NUMERIC, inputs.get(CODES)).shape
+    return shape[0] if len(shape) == 3 else None
+
+
+def encoded_cells(inputs: Tensor, schema: Schema) -> dict[str, Tensor]:
+    """From encoded inputs, a dict with a tensor for each column, or one tensor [rows, columns]."""
+    if is_encoded(inputs):
+        return {key: inputs[key] for key in (NUMERIC, CODES) if key in inputs}
+    check_columns(inputs, schema)
+    count = len(schema.numeric)
+    if isinstance(inputs, Mapping):
+        columns = [ops.reshape(cells, (-1, 1)) for cells in _by_name(inputs, schema)]
+        numbers = [ops.cast(cells, "float32") for cells in columns[:count]]
+        categories = columns[count:]
+    else:
+        numbers = [ops.cast(ops.take(inputs, schema.positions[:count], axis=1), "float32")]
+        categories = [inputs[:, position, None] for position in schema.positions[count:]]
+    parts = {
+        NUMERIC: numbers if count else [],
+        CODES: list(map(category_codes, schema.categorical, categories)),
+    }
+    return {key: ops.concatenate(cells, axis=1) for key, cells in parts.items() if cells}
+
+
+def check_columns(inputs: Tensor, schema: Schema) -> None:
+    """Refuse tensors that cannot be the schema's columns."""
+    if isinstance(inputs, Mapping):
+        tensors = _by_name(inputs, schema)
+    elif is_tensor(inputs) and tuple(inputs.shape[1:]) == (len(schema.columns),):
+        tensors = [inputs] * len(schema.used)
+    else:
+        raise InputError(
+            f"Pass one tensor with the model's {len(schema.columns)} columns, or a dict with a "
+            f"tensor for each of {listing(column.name for column in schema.used)}."
+        )
+    for column, cells in zip(schema.used, tensors, strict=True):
+        if isinstance(inputs, Mapping) and tuple(cells.shape[1:]) not in ((), (1,)):
+            raise InputError(f"Column {column.name!r} needs one value a row; got {cells.shape}.")
+        if not isinstance(column, Category) and _is_text(cells):
+            unit = ": days since 1970" if column.kind == "date" else ""
+            raise InputError(f"In a Keras graph, column {column.name!r} takes numbers{unit}.")
+        takes_text = isinstance(column, Category) and not _codes_of_numbers(column)
+        if takes_text and not _is_text(cells):
+            raise InputError(
+                f"Column {column.name!r} holds text, so it takes a tensor of dtype 'string' in a "
+                "dict of columns. Only the TensorFlow backend has those."
+            )
+
+
+def _by_name(inputs: Mapping[str, Tensor], schema: Schema) -> list[Tensor]:
+    names, offered = [column.name for column in schema.used], list(inputs)
+    found = find_names(names, offered)
+    if missing := [name for name, index in zip(names, found, strict=True) if index is None]:
+        raise InputError(f"The inputs have no column {listing(missing)}.")
+    return [inputs[offered[index]] for index in found if index is not None]
+
+
+def _is_text(cells: Tensor) -> bool:
+    return bool(keras.backend.standardize_dtype(cells.dtype) == "string")
+
+
+def _codes_of_numbers(column: Category) -> dict[float, int]:
+    """The categories that a number can spell."""
+    codes = {}
+    for category in column.categories:
+        try:
+            number = float(category)
+        except ValueError:
+            continue
+        if column.code(category) in (column.code(number), column.code(bool(number))):
+            codes[number] = column.code(category)
+    return codes
+
+
+def category_codes(column: Category, cells: Tensor) -> Tensor:
+    """`Category.code` for a tensor of strings or numbers."""
+    if _is_text(cells):
+        import tensorflow as tf  # No other backend has strings.
+
+        texts, places = tf.unique(tf.reshape(cells, [-1]))
+        amounts = [
+            tf.where(tf.strings.regex_full_match(texts, pattern), amount, 0)
+            for pattern, amount in bit_patterns(column)
+        ]
+        return tf.reshape(tf.gather(UNSEEN + tf.add_n(amounts), places), tf.shape(cells))
+    codes = _codes_of_numbers(column)
+    is_float = keras.backend.is_float_dtype(cells.dtype)
+    if not is_float:
+        codes = {number: code for number, code in codes.items() if number.is_integer()}
+    numbers = np.array(list(codes)).astype(keras.backend.standardize_dtype(cells.dtype))
+    offsets = np.array(list(codes.values()), np.int32) - UNSEEN
+    matched = ops.cast(ops.equal(cells[..., None], numbers), "int32") * offsets
+    found = UNSEEN + ops.max(matched, axis=-1)
+    return ops.where(ops.isnan(cells), BLANK, found) if is_float else found

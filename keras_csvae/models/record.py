@@ -1,0 +1,59 @@
+"""What a model knows of its training besides its weights. It is saved with them."""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from csvae_core.costs import CostMatrix
+from csvae_core.schema import Schema
+
+
+@dataclass
+class TrainingRecord:
+    """All of it is plain JSON once saved.
+
+    Attributes:
+        costs: for the table's own classes.
+        class_totals: each class's total weight in the rows that the model is calibrated to.
+        fold_cuts: see `Folds`.
+        digest: of the weights that `summary`, and a generator's statistics, describe.
+    """
+
+    schema: Schema | None = None
+    costs: CostMatrix | None = None
+    class_totals: list[float] | None = None
+    rows: int = 1
+    fold_cuts: list[list[float]] | None = None
+    pretrained: bool = False
+    diverged: bool = False
+    summary: dict[str, Any] | None = None
+    digest: int | None = None
+
+    def untrained(self) -> "TrainingRecord":
+        """Only what it takes to build a model of the same shape."""
+        return TrainingRecord(self.schema, self.costs, self.class_totals, self.rows)
+
+    def get_config(self) -> dict[str, Any]:
+        return vars(self) | {
+            "schema": self.schema and self.schema.get_config(),
+            "costs": self.costs and self.costs.get_config(),
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "TrainingRecord":
+        learned: dict[str, Any] = {
+            "schema": config["schema"] and Schema.from_config(config["schema"]),
+            "costs": config["costs"] and CostMatrix.from_config(config["costs"]),
+        }
+        return cls(**{**config, **learned})
+
+
+def digest_of(weights: Iterable[keras.Variable]) -> int:
+    digest = 0
+    for weight in weights:
+        digest = zlib.crc32(np.ascontiguousarray(weight.numpy()).data, digest)
+    return digest

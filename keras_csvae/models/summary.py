@@ -1,0 +1,97 @@
+"""What training or calibration found: the figures in the logs and the summary, and warnings."""
+
+from typing import Any
+
+import numpy as np
+
+from csvae_core.errors import listing, warn
+from csvae_core.tables.rows import Rows
+from keras_csvae.engine import backend
+from keras_csvae.engine.data import Blocks
+from keras_csvae.engine.folds import Folds
+from keras_csvae.engine.job import Review
+from keras_csvae.models.network import Network
+
+FEW_ROWS = 10  # A class with fewer cannot be judged.
+_NEGLECT = 0.2  # Of a class's share of the rows: a smaller share of the answers is reported.
+
+
+def confusion_of(model: Network, rows: Rows, probabilities: np.ndarray) -> np.ndarray:
+    """The weight of the rows, [true, decided], under the model's policy."""
+    classes = len(model.classes)
+    cells = rows.labels * classes + model.policy.choose(probabilities)
+    return np.bincount(cells, rows.weights, classes**2).reshape(classes, classes)
+
+
+def mean_cost(model: Network, confusion: np.ndarray) -> float:
+    return float(np.sum(confusion * model.cost_matrix.values) / confusion.sum())
+
+
+def decision_rates(confusion: np.ndarray) -> dict[str, float]:
+    """Recall and precision, averaged over the classes that have rows, less the largest."""
+    rows, answers, hits = confusion.sum(axis=1), confusion.sum(axis=0), confusion.diagonal()
+    rare = np.setdiff1d(np.flatnonzero(rows), rows.argmax()) if (rows > 0).sum() > 1 else rows > 0
+    return {
+        "decision_recall": float(np.mean(hits[rare] / rows[rare])),
+        "decision_precision": float(np.mean(hits[rare] / np.maximum(answers[rare], 1e-30))),
+    }
+
+
+def write_summary(
+    model: Network,
+    blocks: Blocks,
+    folds: Folds,
+    review: Review | None,
+    *,
+    out_of_fold: bool,
+    **facts: Any,
+) -> None:
+    """Describe the weights that the model holds now, in its record.
+
+    Args:
+        review: of `folds.judged` if `out_of_fold`, else of `folds.sample`; None if uncalibrated.
+        facts: more for the summary.
+    """
+    rows = folds.judged if review and out_of_fold else folds.sample
+    summary = {"rows": int(blocks.counts.sum()), "class_rows": blocks.counts.tolist()} | facts
+    if review is None:  # Nothing was held out, so the training rows must show the mix of answers.
+        confusion = confusion_of(model, rows, backend.run_once(model.probabilities, rows.inputs()))
+    else:
+        confusion = confusion_of(model, rows, review.probabilities)
+        summary |= {"oof_log_loss": review.log_loss, "oof_cost": mean_cost(model, confusion)}
+    summary["decision_shares"] = (confusion.sum(axis=0) / confusion.sum()).tolist()
+    held_out = np.zeros((len(folds.held_out), len(folds.sample)), bool)
+    for member, held in enumerate(folds.held_out if review and out_of_fold else []):
+        held_out[member, held] = True
+    record = model.record
+    record.summary = summary | model.learn_statistics(folds.sample, held_out)
+    record.class_totals, record.digest = blocks.totals.tolist(), model.digest()
+
+
+def warn_of_surprises(model: Network, blocks: Blocks, unjudged: np.ndarray) -> None:
+    classes, summary = model.classes, model.record.summary or {}
+    small = (blocks.counts < FEW_ROWS) | unjudged
+    if small.any():
+        warn(
+            "Too few rows, or groups, to judge these classes: "
+            f"{class_sizes(classes[small], blocks.counts[small])}. "
+            "Do not rely on their probabilities."
+        )
+    if "oof_cost" in summary:
+        shares, answered = blocks.totals / blocks.totals.sum(), np.array(summary["decision_shares"])
+        for note in neglected_classes(classes[~small], shares[~small], answered[~small]):
+            warn(note)
+
+
+def class_sizes(classes: np.ndarray, counts: np.ndarray) -> str:
+    return ", ".join(f"{listing([name])} ({n})" for name, n in zip(classes, counts, strict=True))
+
+
+def neglected_classes(classes: np.ndarray, shares: np.ndarray, answered: np.ndarray) -> list[str]:
+    return [
+        f"At these costs the cheapest policy almost never answers {listing([name])}: it is "
+        f"{share:.1%} of rows and {chosen:.1%} of answers. "
+        "If that is not what you want, revisit the costs."
+        for name, share, chosen in zip(classes, shares, answered, strict=True)
+        if chosen < _NEGLECT * share
+    ]

@@ -1,1 +1,0 @@
-"""From files and frames to arrays of numbers and category codes, and back."""

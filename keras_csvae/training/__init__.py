@@ -1,4 +1,0 @@
-"""The one engine: many members, each with its own rows and settings, in one compiled loop.
-
-data -> folds -> feed (batches) -> job (an ensemble) -> wave (many jobs) -> a runner -> fit
-"""
