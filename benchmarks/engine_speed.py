@@ -1,6 +1,7 @@
 """The engine against stock Keras. Each timing is a new process, so it includes compiling.
 
-Only the import is left out. The stock time for many fits is that of a few, multiplied.
+Only the import is left out. The stock time for many fits is that of a few, multiplied, with or
+without XLA, whichever is faster.
 """
 
 from pathlib import Path
@@ -29,15 +30,15 @@ GRID = {
 FITS = {"one fit": 1, "ten folds": 10, "grid": 700, "sonar": 100}
 
 
-def seconds_of(case, folder):
+def seconds_of(case, folder, xla=True):
     x, y = tables.load(Path(folder), "sonar" if "sonar" in case else "alloys")
     train = tables.folds(y)[0][0]
     keras.ops.zeros(1)  # Starts the device, which both sides need.
     paper = CSVAEClassifier.paper(COSTS, random_state=0)
     repeated = RepeatedStratifiedKFold(n_splits=10, n_repeats=10, random_state=0)
     actions = {
-        "stock": lambda: stock.fit_vae(x.iloc[train], y[train], COSTS),
-        "stock sonar": lambda: stock.fit_sdae(x.iloc[train], y[train]),
+        "stock": lambda: stock.fit_vae(x.iloc[train], y[train], COSTS, xla),
+        "stock sonar": lambda: stock.fit_sdae(x.iloc[train], y[train], xla),
         "one fit": lambda: CSVAE.paper(COSTS, seed=0).fit(x.iloc[train], y[train], verbose=0),
         "ten folds": lambda: cross_validate(paper, x, y, cv=10, baseline=False),
         "grid": lambda: tuning.search(
@@ -52,19 +53,25 @@ def seconds_of(case, folder):
 
 def main():
     options, rows, baselines = arguments(__doc__, cases=list(FITS), runs=[3]), {}, {}
+    settings = [True] if keras.backend.backend() == "jax" else [True, False]
     for case in options.cases:
         kind = "stock sonar" if case == "sonar" else "stock"
-        baselines[kind] = first, *later = baselines.get(kind) or in_new_process(
-            seconds_of, kind, options.data
-        )
+        if kind not in baselines:
+            baselines[kind] = {
+                xla: in_new_process(seconds_of, kind, options.data, xla) for xla in settings
+            }
         runs = options.runs[0] if case == "one fit" else 1
         ours = float(
             np.median([in_new_process(seconds_of, case, options.data) for _ in range(runs)])
         )
-        theirs = first + (FITS[case] - 1) * float(np.mean(later))
+        theirs, xla = min(
+            (first + (FITS[case] - 1) * float(np.mean(later)), xla)
+            for xla, (first, *later) in baselines[kind].items()
+        )
         rows[case] = {
             "fits": FITS[case],
             "stock Keras, s": theirs,
+            "with XLA": xla,
             "keras-csvae, s": ours,
             "times as fast": theirs / ours,
         }

@@ -82,7 +82,7 @@ def measure(x, y, folder):
             ]
             if name == "full ONNX":
                 shares, decisions = map(np.concatenate, zip(*prepare(ROWS)(), strict=True))
-                differing = (decisions != model.costs.expected(wanted).argmin(axis=1)).sum()
+                differing = (decisions != model.policy.choose(wanted)).sum()
                 print(
                     f"{name}: largest difference {np.abs(shares - wanted).max():.1e}, "
                     f"{differing} other decisions"

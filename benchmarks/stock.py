@@ -1,6 +1,6 @@
 """Both papers' networks from ordinary layers under ordinary `fit`: what speed is measured against.
 
-`steps_per_execution` covers a whole epoch, the quickest setting that stock Keras offers.
+`steps_per_execution` covers a whole epoch. Each is timed with and without XLA.
 """
 
 import keras
@@ -39,12 +39,13 @@ class StockVAE(keras.Model):
         return keras.activations.softmax(hidden[:, self.width :])
 
 
-def _fit(model, loss, rate, x, y, batch_size, epochs):
-    model.compile(keras.optimizers.Adam(rate), loss, steps_per_execution=-(-len(x) // batch_size))
+def _fit(model, loss, rate, x, y, batch_size, epochs, xla):
+    steps = -(-len(x) // batch_size)
+    model.compile(keras.optimizers.Adam(rate), loss, steps_per_execution=steps, jit_compile=xla)
     model.fit(x, y, batch_size=batch_size, epochs=epochs, verbose=0)
 
 
-def fit_vae(x, y, costs):
+def fit_vae(x, y, costs, xla):
     from keras_csvae import CostSensitiveCrossentropy
 
     classes, labels = np.unique(y, return_inverse=True)
@@ -57,10 +58,11 @@ def fit_vae(x, y, costs):
         labels,
         50,
         100,
+        xla,
     )
 
 
-def fit_sdae(x, y):
+def fit_sdae(x, y, xla):
     """The paper preset's sizes and lengths. Keras has no L-BFGS, so 100 full-batch Adam steps."""
     x, y = SMOTE(random_state=0).fit_resample(MinMaxScaler().fit_transform(x).astype("f"), y)
     encoders, codes = [layers.Dense(32, "sigmoid"), layers.Dense(16, "sigmoid")], x
@@ -68,10 +70,10 @@ def fit_sdae(x, y):
         stage = keras.Sequential(
             [layers.GaussianNoise(0.1), encoder, layers.Dense(codes.shape[1], "sigmoid")]
         )
-        _fit(stage, "mse", 0.03, codes, codes, 64, 50)
+        _fit(stage, "mse", 0.03, codes, codes, 64, 50, xla)
         codes = np.asarray(encoder(codes))
     model, labels = (
         keras.Sequential([*encoders, layers.Dense(2, "softmax")]),
         np.unique(y, return_inverse=True)[1],
     )
-    _fit(model, "sparse_categorical_crossentropy", 0.03, x, labels, len(x), 100)
+    _fit(model, "sparse_categorical_crossentropy", 0.03, x, labels, len(x), 100, xla)

@@ -82,7 +82,7 @@ class Study:
             )
             model.adapt(self.x, self.y)
             for cell, own in enumerate(all_costs):
-                model.lean.update(model.lean_values(model.settings, own))
+                model.costs = own
                 for train, test in self.folds:
                     model.fit(self.x.iloc[train], self.y[train], verbose=0)
                     found[cell, test] = model.predict(self.x.iloc[test], verbose=0)

@@ -132,6 +132,8 @@ class CostMatrix:
     def for_classes(self, classes: Any) -> "CostMatrix":
         """The same costs under the data's own class names, which must be the same set."""
         wanted, own = np.sort(classes).tolist(), self.classes.tolist()
+        if self.named and repr(wanted) == repr(own):  # By spelling, since True == 1.
+            return self
         if not self.named and len(wanted) != len(own):
             raise InputError(
                 f"The costs are for {len(own)} classes; the data has {listing(wanted)}."

@@ -9,8 +9,9 @@ import sys
 import pytest
 
 import keras_csvae
+from csvae_core import columns
 from csvae_core.command.parser import build_parser
-from tests.helpers import COSTS, DATA, ROOT, mixed_table, python, real_table
+from tests.helpers import COSTS, DATA, ROOT, SMALL, mixed_table, python, real_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCRIPTS = {
@@ -60,10 +61,26 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     X, y = mixed_table(300)
     X.assign(label=y).to_parquet("claims.parquet")
     COSTS.to_frame().to_csv("costs.csv")
-    names = {"X": X, "y": y}
+    names = {"X": X, "y": y, "__name__": __name__}
     for code in blocks(page, "python"):
         exec(code, names)
     assert len(names) > 3
+
+
+def test_the_documented_kind_of_column_works_everywhere(monkeypatch, tmp_path):
+    names = {"__name__": __name__}
+    exec(blocks(ROOT / "docs" / "code.md", "python")[0], names)
+    usual = dict(columns.KINDS)
+    for name, kind in ({"clock": names["Clock"]} | usual).items():
+        monkeypatch.delitem(columns.KINDS, name, raising=False)
+        monkeypatch.setitem(columns.KINDS, name, kind)
+    X, y = mixed_table(300)
+    X["at"] = [f"{3 if label == 'fraud' else 14:02}:{n % 60:02}" for n, label in enumerate(y)]
+    keras_csvae.CSVAEClassifier(**SMALL).fit(X, y).model_.save(tmp_path / "m.keras")
+    model = keras_csvae.load_model(tmp_path / "m.keras")
+    assert model.schema.describe().loc["at", "kind"] == "clock"
+    assert set(model.generate("fraud", 20)["at"].str[:3]) == {"03:"}
+    assert keras_csvae.export.to_onnx(model, tmp_path / "m.onnx").largest_difference < 1e-5
 
 
 def test_the_commands_in_the_docs_parse():

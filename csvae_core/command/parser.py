@@ -4,6 +4,7 @@ import argparse
 from typing import NoReturn
 
 USER_ERROR = 2
+DECLARED_KINDS = ("category", "number", "date", "ignore")  # Each is an option; the last one wins.
 _TABLE = "a CSV or TSV file (also gzipped), Parquet or xlsx; - reads standard input"
 
 
@@ -64,7 +65,7 @@ def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote
     order = parser.add_mutually_exclusive_group()
     order.add_argument("--group", metavar="COL", help="keep each group on one side of every split")
     order.add_argument("--time", metavar="COL", help="split by time, not at random")
-    for kind in ("ignore", "category", "number", "date"):
+    for kind in DECLARED_KINDS:
         action = "leave this column out" if kind == "ignore" else f"read this column as a {kind}"
         parser.add_argument(
             f"--{kind}", action="append", default=[], metavar="COL", help=f"{action}; repeatable"

@@ -13,6 +13,7 @@ import pandas as pd
 
 from csvae_core.chunks import LabelledFile
 from csvae_core.command.arguments import check_outputs, read_costs, say, with_row_costs
+from csvae_core.command.parser import DECLARED_KINDS
 from csvae_core.costs import Costs, resolve_costs
 from csvae_core.errors import InputError, check_choice
 from csvae_core.progress import progress_bar
@@ -33,11 +34,7 @@ _ESTIMATORS = {"csvae": CSVAEClassifier, "smote-sdae": SMOTESDAEClassifier}
 
 def _estimator(arguments: Namespace) -> TableEstimator:
     check_choice("--model, unless a .keras file,", arguments.model, _ESTIMATORS)
-    kinds = {
-        name: kind
-        for kind in ("category", "number", "date", "ignore")
-        for name in getattr(arguments, kind)
-    }
+    kinds = {name: kind for kind in DECLARED_KINDS for name in getattr(arguments, kind)}
     estimator = _ESTIMATORS[arguments.model](
         read_costs(arguments) or "balanced", random_state=arguments.seed, columns=kinds or None
     )

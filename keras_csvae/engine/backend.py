@@ -48,8 +48,8 @@ class Program:
     def bind(self, *arguments: Any) -> Callable[[], Any]:
         """Trace now if need be, in this thread. The call that is returned may run in any."""
         paths, leaves = zip(*keras.tree.flatten_with_path(arguments), strict=True)
-        forms = [(tuple(leaf.shape), getattr(leaf, "sharding", None)) for leaf in leaves]
-        signature = (paths, *forms)
+        places = [getattr(leaf, "sharding", None) for leaf in leaves] if ON_JAX else []
+        signature = (paths, *(tuple(leaf.shape) for leaf in leaves), *places)
         if (trace := self._traces.get(signature)) is None:
             with _tracing:
                 trace = self._traces[signature] = self._find_trace(signature, arguments)

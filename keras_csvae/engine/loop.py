@@ -71,8 +71,8 @@ class CompiledLoop:
             variable for metric in wave.stage.trackers for variable in metric.variables
         ]
         # The sum of the losses and their number, then the trackers' variables.
-        self._no_totals = [np.zeros(2, np.float32)]
-        self._no_totals += [np.zeros(v.shape, v.dtype) for v in self._tracked]
+        zeros = [np.zeros(2, np.float32), *(np.zeros(v.shape, v.dtype) for v in self._tracked)]
+        self._no_totals = [backend.to_device(zeros, shard.device) for shard in wave.shards]
         self._uploaded: list[Arrays] = []
         self._tables: dict[Any, dict[str, Tensor]] = {}  # By device.
         self._read_optimizer()
@@ -91,7 +91,7 @@ class CompiledLoop:
 
     def epoch(self, epoch: int) -> Progress:
         wave, done = self._wave, 0
-        totals = [backend.to_device(self._no_totals, shard.device) for shard in wave.shards]
+        totals = list(self._no_totals)
         active = [index for index, shard in enumerate(wave.shards) if wave.is_active(shard)]
         for count, steps in self._calls(epoch):
             results = wave.run([self._bind(i, totals[i], count, steps) for i in active])

@@ -31,11 +31,9 @@ class Noise:
 
     def uniform(self, like: Tensor, use: str) -> Tensor:
         """Strictly between 0 and 1."""
-        rows, columns = (
-            ops.cast(ops.arange(n, dtype="int32"), "uint32") for n in ops.shape(like)[1:]
-        )
-        bits = rows[:, None] * np.uint32(0x9E3779B1) + columns * np.uint32(0x7FEB352D)
-        bits = bits + (self._keys + np.uint32(zlib.crc32(use.encode())))
+        rows, columns = (_counted(size) for size in ops.shape(like)[1:])
+        bits = rows[:, None] * np.uint32(0x9E3779B1) + np.uint32(zlib.crc32(use.encode()))
+        bits = self._keys + bits + columns * np.uint32(0x7FEB352D)
         for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):  # MurmurHash3's finaliser.
             bits = ops.bitwise_xor(bits, ops.right_shift(bits, shift)) * np.uint32(factor)
         return (ops.cast(ops.cast(ops.right_shift(bits, 9), "int32"), "float32") + 0.5) * 2.0**-23
@@ -51,3 +49,10 @@ class Noise:
         """What dropout multiplies by at this setting's rate; None if that is 0."""
         rate = self.level(setting)
         return None if rate is None else self.mask(like, rate, use) * (1 / (1 - rate))
+
+
+def _counted(size: int | Tensor) -> Tensor:
+    """0, 1, 2 ... in NumPy where the size is known, which leaves less to trace and compile."""
+    if isinstance(size, int):
+        return np.arange(size, dtype=np.uint32)
+    return ops.cast(ops.arange(size, dtype="int32"), "uint32")

@@ -39,7 +39,7 @@ class EpochMetrics:
         model, logs = self._model, {}
         if review is not None:
             probabilities = review.probabilities
-            confusion = summary.confusion_of(model, self._rows, probabilities)
+            confusion = summary.confusion_of(model.policy, self._rows, probabilities)
             logs = {
                 "oof_log_loss": review.log_loss,
                 "oof_cost": summary.mean_cost(model, confusion),

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from csvae_core.errors import listing, warn
+from csvae_core.policy import Policy
 from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.data import Blocks
@@ -16,10 +17,10 @@ FEW_ROWS = 10  # A class with fewer cannot be judged.
 _NEGLECT = 0.2  # Of a class's share of the rows: a smaller share of the answers is reported.
 
 
-def confusion_of(model: Network, rows: Rows, probabilities: np.ndarray) -> np.ndarray:
-    """The weight of the rows, [true, decided], under the model's policy."""
-    classes = len(model.classes)
-    cells = rows.labels * classes + model.policy.choose(probabilities)
+def confusion_of(policy: Policy, rows: Rows, probabilities: np.ndarray) -> np.ndarray:
+    """The weight of the rows, [true, decided], under a policy."""
+    classes = len(policy.classes)
+    cells = rows.labels * classes + policy.choose(probabilities)
     return np.bincount(cells, rows.weights, classes**2).reshape(classes, classes)
 
 
@@ -30,7 +31,9 @@ def mean_cost(model: Network, confusion: np.ndarray) -> float:
 def decision_rates(confusion: np.ndarray) -> dict[str, float]:
     """Recall and precision, averaged over the classes that have rows, less the largest."""
     rows, answers, hits = confusion.sum(axis=1), confusion.sum(axis=0), confusion.diagonal()
-    rare = np.setdiff1d(np.flatnonzero(rows), rows.argmax()) if (rows > 0).sum() > 1 else rows > 0
+    rare = rows > 0
+    if rare.sum() > 1:
+        rare[rows.argmax()] = False
     return {
         "decision_recall": float(np.mean(hits[rare] / rows[rare])),
         "decision_precision": float(np.mean(hits[rare] / np.maximum(answers[rare], 1e-30))),
@@ -55,9 +58,11 @@ def write_summary(
     rows = folds.judged if review and out_of_fold else folds.sample
     summary = {"rows": int(blocks.counts.sum()), "class_rows": blocks.counts.tolist()} | facts
     if review is None:  # Nothing was held out, so the training rows must show the mix of answers.
-        confusion = confusion_of(model, rows, backend.run_once(model.probabilities, rows.inputs()))
+        confusion = confusion_of(
+            model.policy, rows, backend.run_once(model.probabilities, rows.inputs())
+        )
     else:
-        confusion = confusion_of(model, rows, review.probabilities)
+        confusion = confusion_of(model.policy, rows, review.probabilities)
         summary |= {"oof_log_loss": review.log_loss, "oof_cost": mean_cost(model, confusion)}
     summary["decision_shares"] = (confusion.sum(axis=0) / confusion.sum()).tolist()
     held_out = np.zeros((len(folds.held_out), len(folds.sample)), bool)
