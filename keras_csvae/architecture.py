@@ -5,11 +5,12 @@ from typing import TypeVar
 
 import keras
 
+from csvae_core.schema import Schema
+from keras_csvae.internals import sublayers
 from keras_csvae.settings import Role, Settings
 
 _Class = TypeVar("_Class", bound=type)
 _promised: set[type] = set()
-_WRAPPED_BY_DESIGN = {"build", "compute_loss"}  # Keras wraps the first, and we the second.
 
 
 def independent_members(cls: _Class) -> _Class:
@@ -17,7 +18,8 @@ def independent_members(cls: _Class) -> _Class:
 
     Each weight has a leading member axis, or one of length 1 if it is never trained. A call works
     for any number of members, mixes none, updates no variable, and depends only on its arguments,
-    its weights and the `Architecture`. A subclass does not inherit the promise.
+    its weights and the `Architecture`: not on the costs, nor on an attribute of the model's own.
+    A subclass does not inherit the promise.
     """
     _promised.add(cls)
     return cls
@@ -40,32 +42,37 @@ class Architecture:
         """None if the graph may hold anything else: a user's subclass, layer or regularizer."""
         layers = sublayers(model)
         weights = model.weights
-        if not all(map(_keeps_promise, [model, *layers])):
+        attributes = list(map(_attributes, layers))
+        if not all(map(_keeps_promise, [model, *layers])) or _is_patched(model):
+            return None
+        if any(callable(value) for own in attributes for value in own.values()):
             return None
         if any(weight.regularizer or weight.constraint for weight in weights):
             return None
         return cls(
             type(model),
             repr(settings.with_role(Role.ARCHITECTURE)),
-            tuple((type(layer), repr(_plain_attributes(layer))) for layer in layers),
+            tuple(zip(map(type, layers), map(repr, attributes), strict=True)),
             tuple((weight.name, tuple(weight.shape)) for weight in weights),
         )
 
 
-def sublayers(layer: keras.Layer) -> list[keras.Layer]:
-    """The layers that a layer lists, each followed by its own."""
-    return [found for own in getattr(layer, "layers", ()) for found in [own, *sublayers(own)]]
-
-
 def _keeps_promise(layer: keras.Layer) -> bool:
-    assigned = {name for name, value in vars(layer).items() if callable(value)}
-    is_patched = any(hasattr(type(layer), name) for name in assigned - _WRAPPED_BY_DESIGN)
-    return type(layer) in _promised and not is_patched and not layer.activity_regularizer
+    return type(layer) in _promised and not layer.activity_regularizer
 
 
-def _plain_attributes(layer: keras.Layer) -> list[tuple[str, object]]:
-    return sorted(
-        (name, value)
-        for name, value in vars(layer).items()
-        if not name.startswith("_") and isinstance(value, int | float | str | tuple)
-    )
+def _is_patched(model: keras.Model) -> bool:
+    """Whether a method was assigned. Keras wraps `build`, and the model checks `compute_loss`."""
+    assigned = {name for name, value in vars(model).items() if callable(value)}
+    return any(hasattr(type(model), name) for name in assigned - {"build", "compute_loss"})
+
+
+def _attributes(layer: keras.Layer) -> dict[str, object]:
+    """All that is public about a layer, besides its weights, its layers and the table's schema."""
+    return {
+        name: value
+        for name, value in sorted(vars(layer).items())
+        if not name.startswith("_")
+        and name != "build"
+        and not isinstance(value, keras.Variable | keras.Layer | Schema)
+    }

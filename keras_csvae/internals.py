@@ -12,7 +12,7 @@ import keras
 from keras import ops
 from keras.src.utils.rng_utils import get_random_seed
 
-Tensor = Any  # The backend's.
+Tensor = Any  # TensorFlow's or JAX's.
 
 
 def unchecked_call(concrete_function: Any) -> Callable[[list[Tensor]], Any]:
@@ -62,6 +62,18 @@ def stateless_view(
 
 def is_decayed(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> bool:
     return bool(optimizer._use_weight_decay(variable))
+
+
+def restarted(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
+    """An unbuilt copy. A config alone would lose what is excluded from weight decay."""
+    copy = type(optimizer).from_config(optimizer.get_config())
+    copy.__dict__.update({k: v for k, v in vars(optimizer).items() if k.startswith("_exclude_")})
+    return copy
+
+
+def sublayers(layer: keras.Layer) -> list[keras.Layer]:
+    """Every layer inside a layer, each before its own."""
+    return list(layer._flatten_layers(include_self=False))
 
 
 def slot_index(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> int:

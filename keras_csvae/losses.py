@@ -1,5 +1,6 @@
 """A cost-sensitive loss and metric for any Keras classifier."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
@@ -89,12 +90,18 @@ class CostSensitiveCrossentropy(keras.losses.Loss):
         name: str = "cost_sensitive_crossentropy",
     ) -> None:
         super().__init__(name=name, reduction=reduction, dtype="float32")
-        if not ops.is_tensor(psi):
+        if weights is None:
             check_number("psi", psi)
         self.costs = _fixed_costs(costs)
         self.psi, self.alpha, self.low, self.from_logits = psi, alpha, low, from_logits
         self._given_weights = weights
         self.weights = cost_weights(self.costs, alpha, low) if weights is None else weights
+
+    @classmethod
+    def of_members(cls, costs: Costs, hyperparameters: Mapping[str, Tensor]) -> Self:
+        """On logits [members, rows, classes], with each member's own psi and w."""
+        psi, weights = hyperparameters["psi"], hyperparameters["cost_weights"]
+        return cls(costs, psi=psi, weights=weights, from_logits=True)
 
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
         # Keras would read a plain list as a structure of several outputs.

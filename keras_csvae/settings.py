@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import keras
 import numpy as np
 
+from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_choice, check_number, listing
 
 PerMember = float | Sequence[float]
@@ -79,8 +80,8 @@ def _check_classes(name: str, classes: Any) -> None:
 class Settings:
     """What `CSVAE` and `SDAE` have in common.
 
-    On a model, `model.settings.psi = 50` takes effect, from the next epoch if a callback does it.
-    Settings that shape the network are fixed, and assigning to one is an error.
+    On a model, `model.settings.psi = 50` takes effect. An assignment that cannot is an error: to
+    a setting that shapes the network, or to one that shapes a fit while it runs.
 
     Attributes:
         alpha: how hard training leans on costly mistakes, which weigh low * alpha**level with
@@ -147,6 +148,10 @@ class Settings:
             if found.metadata.get("role", Role.ARCHITECTURE) in roles
         }
 
+    def decision_costs(self, costs: Costs) -> Costs:
+        """An uncalibrated model leans towards `costs` already, so it takes the likeliest class."""
+        return costs if self.calibrate else "equal"
+
     def automatic_values(self, rows: int, features: int) -> dict[str, float]:
         """What None stands for among the hyperparameters, on a table of this size."""
         return {"noise": float(np.clip(130 / rows - 0.04, 0, 0.45))}
@@ -178,9 +183,14 @@ class Settings:
                 )
             changes: dict[str, Any] = {name: value}
             replace(self, **changes).check()
+        before = getattr(self, name, None)
         super().__setattr__(name, value)
-        if on_change is not None:
-            on_change(name)
+        try:
+            if on_change is not None:
+                on_change(name)
+        except Exception:
+            super().__setattr__(name, before)
+            raise
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

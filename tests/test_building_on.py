@@ -8,7 +8,16 @@ import pytest
 import tensorflow as tf
 from sklearn.metrics import log_loss
 
-from keras_csvae import CSVAE, SDAE, CSVAEClassifier, InputError, cross_validate, export, monitor
+from keras_csvae import (
+    CSVAE,
+    SDAE,
+    CSVAEClassifier,
+    DataWarning,
+    InputError,
+    cross_validate,
+    export,
+    monitor,
+)
 from tests.helpers import COSTS, SMALL, blobs, mixed_table
 
 
@@ -155,3 +164,59 @@ def test_calibrating_on_the_training_table_stays_out_of_fold():
     before = model.training_summary["oof_log_loss"]
     model.calibrate(x[::-1], y[::-1])
     assert model.training_summary["oof_log_loss"] == pytest.approx(before, rel=1e-4)
+
+
+@pytest.mark.parametrize("fit", [{}, {"groups": np.arange(300) // 3}, {"validation_split": 0.1}])
+def test_rows_that_were_trained_on_never_sharpen_the_model_or_pass_for_held_out(fit):
+    (x, y), model = blobs(300), CSVAE(seed=0, **SMALL)
+    model.fit(x, y, verbose=0, **fit)
+    if not fit:  # As a loop that takes no notice of the folds would leave it.
+        model.decoder.head.kernel.assign(0.1 * model.decoder.head.kernel)
+    scale = model.calibration.get().scale
+    with pytest.warns(DataWarning, match="Calibrate on held-out rows"):
+        model.calibrate(x, y)
+    assert model.calibration.get().scale == pytest.approx(scale, rel=1e-2)
+    assert "oof_log_loss" not in model.training_summary
+
+
+def test_calibrating_renews_an_uncalibrated_models_summary_and_needs_every_class():
+    (x, y), model = blobs(), CSVAE.paper(seed=0, epochs=1)
+    model.fit(x, y, verbose=0)
+    model.train_on_batch(x, y)
+    before = model.predict(x)
+    model.calibrate(x, y)
+    np.testing.assert_array_equal(model.predict(x), before)
+    assert len(model.generate(1, 3)) == 3
+    with pytest.raises(InputError, match="rows of class 1"):
+        model.calibrate(x[y == 0], y[y == 0])
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Block(keras.layers.Layer):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.scale, self.first = keras.layers.Normalization(), keras.layers.Dense(8, "relu")
+        self.dropout, self.second = keras.layers.Dropout(0.2), keras.layers.Dense(8)
+
+    def call(self, x):
+        return self.second(self.dropout(self.first(self.scale(x))))
+
+
+def test_a_layers_copies_follow_the_seed_and_keep_all_that_its_config_leaves_out(tmp_path):
+    def fit(block):
+        model = CSVAE(seed=0, **SMALL | {"encoder": block, "epochs": 1})
+        model.fit(x, y, verbose=0)
+        return model
+
+    (x, y), block = blobs(), Block()
+    np.testing.assert_array_equal(fit(Block()).predict(x), fit(Block()).predict(x))
+    block.scale.adapt(3 * x + 1)
+    block(x)
+    block.first.trainable = False
+    model = fit(block)
+    model.save(tmp_path / "m.keras")
+    loaded = keras.saving.load_model(tmp_path / "m.keras")
+    np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
+    for copy in (*model.encoder.hidden[0].layers, *loaded.encoder.hidden[0].layers):
+        np.testing.assert_array_equal(copy.first(copy.scale(x)), block.first(block.scale(x)))
+        assert len(copy.trainable_weights) == 2

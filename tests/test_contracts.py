@@ -22,6 +22,7 @@ from keras_csvae import (
 )
 from keras_csvae.engine import backend
 from keras_csvae.engine.stock import StockLoop
+from keras_csvae.internals import is_decayed
 from keras_csvae.resampling import Smote
 from keras_csvae.settings import CONTINUOUS_ROLES, Role
 from tests.helpers import COSTS, SMALL, blobs, mixed_table
@@ -79,7 +80,9 @@ def test_every_setting_and_layer_that_can_shape_a_graph_is_in_its_key(kind):
     for name in kind.SETTINGS().with_role(Role.ARCHITECTURE):
         assert key(**{name: OTHER_VALUES[name]}) != usual, name
     assert key(lambda model: setattr(model.encoder.hidden[0], "activation", "tanh")) != usual
+    assert key(lambda model: setattr(model.encoder.hidden[0], "activation", ops.tanh)) is None
     assert key(lambda model: setattr(model, "call", model.call)) is None
+    assert key(lambda model: setattr(model, "compute_loss", lambda *given: 0)) is None
     assert all(field.metadata["role"] in Role for field in fields(kind.SETTINGS))
 
 
@@ -253,7 +256,7 @@ def test_kerass_own_metrics_give_what_they_give_by_hand(classes):
     makers = {
         "indices": ["SparseCategoricalAccuracy", "SparseCategoricalCrossentropy"],
         "one-hot": ["CategoricalAccuracy", "CategoricalCrossentropy", "KLDivergence", "F1Score"],
-        "binary": ["AUC", "Recall", "BinaryAccuracy", "TruePositives"],
+        "binary": ["AUC", "Recall", "BinaryAccuracy", "TruePositives", "BinaryCrossentropy"],
     }
     makers["one-hot"] += ["MeanSquaredError", "TopKCategoricalAccuracy", "CategoricalHinge"]
     model = small()
@@ -444,7 +447,7 @@ def test_weights_that_mean_something_else_are_refused_and_change_nothing(fitted,
     fitted.save_weights(tmp_path / "m.weights.h5")
     model = fitted_on(table, small(activation="tanh"))
     before = model.predict(table[0]), model.training_summary
-    with pytest.raises(ValueError, match="another 'activation'"):
+    with pytest.raises(ValueError, match="differs in 'activation'"):
         model.load_weights(tmp_path / "m.weights.h5")
     np.testing.assert_array_equal(model.predict(table[0]), before[0])
     assert model.training_summary == before[1] is not None
@@ -489,3 +492,103 @@ def test_the_papers_plain_gradient_step_learns(load, seed):
 
 def test_neither_preset_decays_its_weights():
     assert CSVAE.paper().settings.weight_decay == SDAE.paper().settings.weight_decay == 0
+
+
+def test_running_eagerly_gives_the_same_model():
+    model = small(epochs=1)
+    model.compile(run_eagerly=True, metrics=["accuracy"])
+    found, wanted = (fitted_on(blobs(150), own) for own in (model, small(epochs=1)))
+    np.testing.assert_allclose(found.predict(blobs()[0]), wanted.predict(blobs()[0]), atol=1e-4)
+
+
+def test_the_stock_loop_sees_a_regularizer_that_was_set_between_fits():
+    model = small(epochs=1)
+    model.compile(jit_compile=False)
+    model.fit(*blobs(), verbose=0)
+    model.encoder.hidden[0].kernel.regularizer = keras.regularizers.L2(10.0)
+    assert model.fit(*blobs(), verbose=0).history["loss"][0] > 20
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model: setattr(model.settings, "weight_decay", 9), "weight_decay cannot change"),
+        (lambda model: setattr(model.settings, "batch_size", 8), "batch_size cannot change"),
+        (lambda model: setattr(model.encoder, "trainable", False), "cannot be frozen"),
+    ],
+    ids=["decay", "batch", "freeze"],
+)
+def test_what_a_callback_cannot_change_is_refused(change, message):
+    model = small()
+    meddler = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: change(model))
+    with pytest.raises(InputError, match=message):
+        model.fit(*blobs(), callbacks=[meddler], verbose=0)
+    assert model.settings.weight_decay is model.settings.batch_size is None
+
+
+def test_freezing_keeps_what_the_optimizer_excludes_from_decay():
+    model, optimizer = small(epochs=1), keras.optimizers.AdamW(0.02, weight_decay=0.5)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    model.compile(optimizer)
+    fitted_on(blobs(), model).encoder.trainable = False
+    head = fitted_on(blobs(), model).decoder.head
+    assert [is_decayed(model.optimizer, weight) for weight in head.weights] == [True, False]
+
+
+def test_loaded_weights_keep_their_folds_under_another_seed(tmp_path):
+    random, settings = np.random.default_rng(0), {"encoder": (64,), "noise": 0, "dropout": 0}
+    noise = random.normal(size=(300, 20)), random.integers(2, size=300)
+    source = small(seed=1, **settings)
+
+    def save_when_overfitted(epoch, logs):
+        if epoch == 39:
+            source.save_weights(tmp_path / "m.weights.h5")
+
+    saver = keras.callbacks.LambdaCallback(on_epoch_end=save_when_overfitted)
+    fitted_on(noise, source, epochs=40, callbacks=[saver])
+    model = small(seed=None, **settings)
+    model.adapt(*noise)
+    model.load_weights(tmp_path / "m.weights.h5")
+    assert fitted_on(noise, model, epochs=1).training_summary["oof_log_loss"] > 0.66
+
+
+def test_skipping_mismatched_weights_keeps_the_models_own_classes(tmp_path):
+    source = fitted_on(blobs(), small())
+    source.save_weights(tmp_path / "m.weights.h5")
+    data, model = (blobs()[0], np.resize(list("abc"), 400)), small(seed=1)
+    model.adapt(*data)
+    with pytest.warns(UserWarning, match="could not be loaded"):
+        model.load_weights(tmp_path / "m.weights.h5", skip_mismatch=True)
+    assert all(map(np.array_equal, model.encoder.get_weights(), source.encoder.get_weights()))
+    assert set(fitted_on(data, model).decide(data[0])) <= set("abc")
+
+
+def test_a_subclasss_own_arguments_are_saved_or_asked_for():
+    class Scaled(CSVAE):
+        def __init__(self, factor=1.0, **arguments):
+            super().__init__(**arguments)
+            self.factor = factor
+
+    class Saved(Scaled):
+        def get_config(self):
+            return super().get_config() | {"factor": self.factor}
+
+    assert keras.models.clone_model(Saved(3.0)).factor == 3
+    with pytest.raises(NotImplementedError, match="'factor'"):
+        Scaled(3.0).get_config()
+
+
+def test_an_estimator_with_its_own_constructor_is_validated_and_searched():
+    class Small(CSVAEClassifier):
+        def __init__(self, psi=1.0):
+            super().__init__(psi=psi, random_state=0, **SMALL)
+
+    assert cross_validate(Small(), *blobs(), cv=2, baseline=False).savings > 0.4
+    result = tuning.search(Small(), *blobs(), space=["psi"], max_trials=2, cv=2, verbose=False)
+    assert type(result.best_estimator) is Small
+
+
+def test_the_logged_recall_is_of_the_class_that_was_rare_in_training():
+    (x, y), model = blobs(900, share=0.8), fitted_on(blobs(), small(costs="equal"))
+    found = model.evaluate(x, y, verbose=0, return_dict=True)["decision_recall"]
+    assert found == pytest.approx(model.decide(x)[y == 1].mean())

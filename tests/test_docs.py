@@ -70,10 +70,7 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
 def test_the_documented_kind_of_column_works_everywhere(monkeypatch, tmp_path):
     names = {"__name__": __name__}
     exec(blocks(ROOT / "docs" / "code.md", "python")[0], names)
-    usual = dict(columns.KINDS)
-    for name, kind in ({"clock": names["Clock"]} | usual).items():
-        monkeypatch.delitem(columns.KINDS, name, raising=False)
-        monkeypatch.setitem(columns.KINDS, name, kind)
+    monkeypatch.setattr(columns, "KINDS", {"clock": names["Clock"]} | columns.KINDS)
     X, y = mixed_table(300)
     X["at"] = [f"{3 if label == 'fraud' else 14:02}:{n % 60:02}" for n, label in enumerate(y)]
     keras_csvae.CSVAEClassifier(**SMALL).fit(X, y).model_.save(tmp_path / "m.keras")

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import joblib
 import keras
@@ -14,7 +14,7 @@ import numpy as np
 
 from keras_csvae import internals
 
-Tensor = Any  # TensorFlow's or JAX's.
+Tensor: TypeAlias = internals.Tensor
 ON_JAX = keras.backend.backend() == "jax"
 if ON_JAX:
     import jax

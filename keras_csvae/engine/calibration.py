@@ -6,6 +6,7 @@ import numpy as np
 
 # Weak ridge penalties on any change. They matter only for a few dozen rows, or perfect ones.
 _SCALE_PENALTY, _OFFSET_PENALTY = 2.0, 0.05
+_IMMOVABLE = 1e6
 _LEAST_SCALE = 1e-3
 
 
@@ -24,7 +25,12 @@ class Calibration:
         return np.exp(_log_softmax(self.scale * logits.T.astype(float) + self.offsets[:, None])).T
 
     def refit(
-        self, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        *,
+        keep_scale: bool = False,
     ) -> tuple["Calibration", float]:
         """Minimise log loss by Newton's method, starting here. Also returns that loss."""
         scores = np.ascontiguousarray(logits.T, dtype=float)  # [classes, rows] reduces faster.
@@ -33,8 +39,10 @@ class Calibration:
         totals = np.bincount(labels, weights, len(scores))
         true_score = weights @ scores[labels, np.arange(len(labels))]
         # A class with no rows here says nothing about its offset, so that stays put.
-        penalty = np.append(_SCALE_PENALTY, np.where(totals > 0, _OFFSET_PENALTY, 1e6))
+        penalty = np.append(_SCALE_PENALTY, np.where(totals > 0, _OFFSET_PENALTY, _IMMOVABLE))
         identity = np.append(1.0, np.zeros(len(scores)))
+        if keep_scale:
+            penalty[0], identity[0] = _IMMOVABLE, self.scale
 
         def measure(point: np.ndarray) -> tuple[float, float, np.ndarray]:
             logs = _log_softmax(point[0] * scores + point[1:, None])

@@ -134,10 +134,12 @@ def train_jobs(
     Jobs of one shape and schedule share waves. A diverged job gives NaN and harms no other.
     """
     groups: dict[Hashable, list[int]] = defaultdict(list)
+    models = {id(job.model): job.model for job in jobs}  # Trials share each fold's model.
+    keys = {name: model.program_key for name, model in models.items()}
     for index, job in enumerate(jobs):
         feed, stages = job.feed, tuple((stage.key, stage.epochs) for stage in job.stages)
         schedule = (job.solver, stages, feed.batch_size, feed.steps_per_block, len(feed.blocks))
-        groups[job.model.program_key, tuple(job.hyperparameters), schedule].append(index)
+        groups[keys[id(job.model)], tuple(job.hyperparameters), schedule].append(index)
     # One shard size for all, so that a last, smaller wave reuses the compiled programs.
     largest = max(groups.values(), key=len)
     waves = math.ceil(len(largest) / wave_capacity(jobs[largest[0]]))

@@ -9,6 +9,7 @@ from csvae_core.tables.rows import Rows
 from keras_csvae.engine.data import Blocks, tell_copies_apart
 
 NEVER_HELD_OUT = -1
+_MARKS, _MARKED_ROWS = 16, 2000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 14_000, 2_000_000
 
 
@@ -23,6 +24,16 @@ def row_draws(rows: Rows, seed: int) -> np.ndarray:
         hashes = (hashes ^ (hashes >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
         hashes += column.astype(np.uint64)
     return (tell_copies_apart(hashes) >> np.uint64(11)) / 2.0**53
+
+
+def row_marks(blocks: Blocks, seed: int) -> list[float]:
+    """The smallest draws of a few rows. A table that has them all is, or includes, this one."""
+    return list(np.sort(row_draws(blocks[0][:_MARKED_ROWS], seed))[:_MARKS].tolist())
+
+
+def has_marks(blocks: Blocks, seed: int, marks: list[float]) -> bool:
+    found = [np.isin(marks, row_draws(blocks[index], seed)) for index in range(len(blocks))]
+    return bool(np.any(found, axis=0).all())
 
 
 def folds_by_cuts(cuts: np.ndarray, rows: Rows, draws: np.ndarray) -> np.ndarray:

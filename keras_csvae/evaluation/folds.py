@@ -90,7 +90,7 @@ def _fitted(estimator: BaseEstimator, experiment: Experiment, split: Split) -> B
     if isinstance(estimator, Pipeline):
         final, prefix = estimator[-1], f"{estimator.steps[-1][0]}__"
     if isinstance(final, TableEstimator):
-        final.set_params(classes=experiment.classes.tolist())
+        final.classes = experiment.classes.tolist()  # A subclass may have no such parameter.
     resamples = bool(prefix) and any(hasattr(step, "fit_resample") for _, step in estimator.steps)
     takes_groups = is_search(final) or has_fit_parameter(final, "groups")
     if split.groups is not None and takes_groups and not resamples:

@@ -78,7 +78,7 @@ def monitor(model: Fitted, X: Any, y: Any = None) -> Drift:
     if summary is None or not len(rows):
         raise InputError(
             "Monitoring needs at least one row, and a model that was fitted or calibrated with its "
-            "present weights and costs."
+            "present weights."
         )
     size, trained = len(rows), summary["rows"]
     columns, alerts = _column_rates(model.schema, rows, trained)
@@ -97,7 +97,8 @@ def monitor(model: Fitted, X: Any, y: Any = None) -> Drift:
     probabilities = model.predict_rows(rows)
     decisions = model.policy.choose(probabilities)
     mix = np.bincount(decisions, minlength=len(model.classes)) / size
-    for name, now, then in zip(model.classes, mix, summary["decision_shares"], strict=True):
+    usual = summary.get("decision_shares", ())  # There are none for costs that were assigned.
+    for name, now, then in zip(model.classes, mix, usual, strict=False):
         checks[f"share answered {name}"] = (now, then)
         is_large = max(now, then) > _RATIO * min(now, then) or abs(now - then) > 3 * _RISE
         if is_large and _is_significant(now, size, then, trained):

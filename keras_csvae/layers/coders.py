@@ -42,9 +42,9 @@ class Stack(MemberLayer):
             layer.build(input_shape)
             input_shape = layer.compute_output_shape(input_shape)
 
-    def call(self, x: Tensor) -> Tensor:
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
         for layer in self.layers:
-            x = layer(x)
+            x = layer(x, training=training)
         return x
 
     def compute_output_shape(self, input_shape: Shape) -> Any:
@@ -82,8 +82,8 @@ class Encoder(Stack):
             self.embedding.numbers = self.numbers
         super().build(input_shape)
 
-    def call(self, inputs: Tensor, noise: Noise | None = None, training: bool = False) -> Tensor:
-        x, mask = with_member_axis(inputs), None
+    def call(self, x: Tensor, training: bool = False, noise: Noise | None = None) -> Tensor:
+        x, mask = with_member_axis(x), None
         if noise is not None:
             x, mask = self._jittered(x, noise), noise.dropout(x, "input_dropout", "input dropout")
         x = self.embed(x, mask)
@@ -127,10 +127,8 @@ class GaussianEncoder(Encoder):
         super().build(input_shape)
         self.posterior.bias.assign(np.tile(self._first_bias, (self.members, 1, 1)))
 
-    def call(
-        self, inputs: Tensor, noise: Noise | None = None, training: bool = False
-    ) -> list[Tensor]:
-        hidden = super().call(inputs, noise, training)
+    def call(self, x: Tensor, training: bool = False, noise: Noise | None = None) -> list[Tensor]:
+        hidden = super().call(x, training, noise)
         mean, log_variance = self.posterior(hidden, training=training)
         return [mean, ops.minimum(log_variance, _GREATEST_LOG_VARIANCE)]
 
@@ -146,11 +144,6 @@ class ClassifyingDecoder(Stack):
     def add_head(self, classes: int, features: int) -> None:
         self.head = SplitDense("head", (classes, features), members=self.members, seed=self._seed)
         self.layers.append(self.head)
-
-    def call(self, x: Tensor, training: bool = False) -> list[Tensor]:
-        for layer in self.layers:
-            x = layer(x, training=training)
-        return x
 
 
 @independent_members

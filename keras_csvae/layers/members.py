@@ -48,8 +48,9 @@ class MemberLayer(keras.layers.Layer):
 
     def migrate(self, values: Sequence[np.ndarray]) -> None:
         """Take an older file's weights now, and ignore what Keras's loader then offers."""
-        self.set_weights(values)
-        self._is_migrated = True
+        self._is_migrated = [v.shape for v in values] == [tuple(w.shape) for w in self.weights]
+        if self._is_migrated:  # Otherwise the loader will report that they do not fit.
+            self.set_weights(values)
 
     def load_own_variables(self, store: Any) -> None:
         if not self._is_migrated:

@@ -1,15 +1,16 @@
 """An ordinary Keras layer, copied for each member."""
 
 import itertools
-from typing import Any
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import keras
-import numpy as np
 from keras import ops
 
 from csvae_core.errors import InputError
-from keras_csvae.architecture import sublayers
 from keras_csvae.engine.backend import Tensor
+from keras_csvae.internals import sublayers
 from keras_csvae.layers.members import MemberLayer, Shape, with_member_axis
 
 
@@ -28,12 +29,19 @@ class PerMember(MemberLayer):
         self, layer: keras.Layer, members: int, *, seed: int = 0, name: str | None = None
     ) -> None:
         super().__init__(name or layer.name, members, seed)
-        self.layers = [_copy(layer, np.random.default_rng([seed, m])) for m in range(members)]
+        self.__dict__["_original"] = layer  # Keras must not take it for a part of this layer.
+        copies = []
+        for member in range(members):
+            with _seeded(seed, member, 0):
+                copies.append(_from_config(layer))
+        self.layers = copies
 
     def build(self, input_shape: Shape) -> None:
-        for layer in self.layers:
-            outputs = layer(keras.KerasTensor((None, input_shape[-1])))
-        if not isinstance(outputs, keras.KerasTensor) or len(outputs.shape) != 2:
+        for member, layer in enumerate(self.layers):
+            with _seeded(self._seed, member, 1):
+                outputs = layer(ops.zeros((2, input_shape[-1])))
+            _copy_state(self._original, layer)
+        if not ops.is_tensor(outputs) or len(outputs.shape) != 2:
             raise InputError(f"Layer {self.name!r} must give one tensor, [rows, units].")
         self.units = outputs.shape[-1]
 
@@ -47,29 +55,41 @@ class PerMember(MemberLayer):
         return (self.members, input_shape[-2], self.units)
 
 
-def _copy(layer: keras.Layer, seeds: np.random.Generator) -> keras.Layer:
-    config = _seeded(keras.saving.serialize_keras_object(layer), seeds)
+@contextmanager
+def _seeded(*seed: int) -> Iterator[None]:
+    """Keras seeds every layer and initializer that has no seed from Python's own generator."""
+    state = random.getstate()
+    random.seed(repr(seed))
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+def _from_config(layer: keras.Layer) -> keras.Layer:
+    config = keras.saving.serialize_keras_object(layer)
     config.pop("compile_config", None)
     known = {type(own).__name__: type(own) for own in [layer, *sublayers(layer)]}
     try:
-        copy = keras.saving.deserialize_keras_object(config, known)
+        return keras.saving.deserialize_keras_object(config, known)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"Each member needs a copy of layer {layer.name!r}, which cannot be made from its "
             "config. Give it a get_config, register what it uses, and use no lambda."
         ) from error
-    if layer.weights:
-        copy.set_weights(layer.get_weights())
-    return copy
 
 
-def _seeded(config: Any, seeds: np.random.Generator) -> Any:
-    """The config with a seed of its own wherever it takes one."""
-    if isinstance(config, list | tuple):
-        return type(config)(_seeded(item, seeds) for item in config)
-    if not isinstance(config, dict):
-        return config
-    return {
-        key: int(seeds.integers(1, 2**31)) if key == "seed" else _seeded(value, seeds)
-        for key, value in config.items()
-    }
+def _copy_state(layer: keras.Layer, copy: keras.Layer) -> None:
+    """What a config leaves out: the weights, what was set on them, and what is frozen."""
+    pairs = list(zip([layer, *sublayers(layer)], [copy, *sublayers(copy)], strict=False))
+    for own, copied in pairs:
+        if type(own) is type(copied) and not own.trainable:
+            copied.trainable = False
+    if not layer.weights:
+        return
+    copy.set_weights(layer.get_weights())
+    for own, copied in zip(layer.weights, copy.weights, strict=True):
+        copied.regularizer, copied.constraint = own.regularizer, own.constraint
+    for _, copied in pairs:
+        if hasattr(copied, "finalize_state"):  # Such as Normalization, which caches its weights.
+            copied.finalize_state()

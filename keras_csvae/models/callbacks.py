@@ -39,6 +39,7 @@ def fit_job(
     given = keras.tree.flatten(callbacks) if callbacks else []
     observer = _KerasObserver(model, job, given, verbose, initial_epoch, validate)
     model.forget_programs()
+    model.train_function = None  # It may be from before a regularizer was set.
     try:
         with Wave([job], split=driver.can_split(job) and not observer.uses_stock_loop) as wave:
             driver.train(wave, observer)
@@ -133,6 +134,12 @@ class _KerasObserver(driver.Observer):
 
     def _take_changes(self) -> None:
         if self._watched:
+            if list(map(id, self._model.trainable_weights)) != list(
+                map(id, self._job.stages[-1].weights)
+            ):
+                raise InputError(
+                    "Layers cannot be frozen or thawed while a fit runs. Fit in stages."
+                )
             self._yield_the_rate()
             self._job.hyperparameters = self._model.hyperparameters()
             self._solver.read_model()

@@ -7,15 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from csvae_core.errors import InputError
 from csvae_core.files import PathLike
-from keras_csvae.engine.backend import Tensor
-from keras_csvae.engine.data import Blocks, Source
+from keras_csvae.engine.data import Source
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, WEIGHT, Resampler
-from keras_csvae.engine.folds import Folds, folds_by_cuts, row_draws
-from keras_csvae.engine.job import Review
+from keras_csvae.engine.folds import folds_by_cuts, row_draws
 from keras_csvae.engine.loop import Logs
-from keras_csvae.models import fitting, summary
+from keras_csvae.models import calibrating, fitting
 from keras_csvae.models.callbacks import Validator, fit_job
 from keras_csvae.models.evaluating import EVALUATION_ROWS, EvaluatedNetwork
 
@@ -119,35 +116,13 @@ class TableClassifier(EvaluatedNetwork):
     def calibrate(self, x: Any, y: Any = None, sample_weight: Any = None) -> None:
         """Fit the calibration and renew the training summary, after a training loop of your own.
 
-        Give it rows that the model did not train on, in the mix of classes that it will meet.
-        The one exception is the very table of the first `fit`, whose rows are each judged by the
-        member that holds them out, as they are in `train_on_batch`.
+        Give it rows that the model did not train on, in the mix of classes that it will meet;
+        "balanced" costs follow that mix. The table of the first `fit` also serves, if only
+        `train_on_batch` has trained since. A model with `calibrate=False` gets only the summary.
         """
         self.require_fitted("calibrate (or call adapt(x, y))")
         self.require_sound()
-        if not self.settings.calibrate:
-            raise InputError("This model was made with calibrate=False, so it has no calibration.")
-        source, seed = fitting.read_source(self, x, y, sample_weight), fitting.data_seed(self)
-        blocks = Blocks(source, self.schema, self.classes, seed)
-        if np.count_nonzero(blocks.totals) < 2:
-            raise InputError("Calibration needs rows of at least two classes.")
-        folds = Folds(blocks, self.settings.members, seed, None)
-        # Only the same rows have the same quantiles.
-        out_of_fold = folds.cuts is not None and folds.cuts.tolist() == self.record.fold_cuts
-        self.forget_programs()
-        by_member = self.infer(self.logits_by_row, folds.sample)
-        if out_of_fold:
-            rows = folds.judged
-            logits = np.concatenate([by_member[held, m] for m, held in enumerate(folds.held_out)])
-        else:
-            rows, logits = folds.sample, by_member.mean(axis=1)
-        review = Review(*self.calibration.get().refit(logits, rows.labels, rows.weights), logits)
-        self.calibration.set(review.calibration)
-        summary.write_summary(self, blocks, folds, review, out_of_fold=out_of_fold)
-        summary.warn_of_surprises(self, blocks, np.zeros(len(self.classes), bool))
-
-    def logits_by_row(self, inputs: dict[str, Tensor]) -> Tensor:
-        return keras.ops.transpose(self.member_logits(inputs), (1, 0, 2))
+        calibrating.calibrate(self, fitting.read_source(self, x, y, sample_weight))
 
     def train_on_batch(
         self,
@@ -157,7 +132,7 @@ class TableClassifier(EvaluatedNetwork):
         class_weight: fitting.ClassWeight = None,
         return_dict: bool = False,
     ) -> Any:
-        """One step, in which each member skips any rows that a `fit` held out of it.
+        """One step, in which each member skips the rows that a `fit` without groups held out.
 
         It gives the loss and its parts, then any metrics of the model after the step. Call
         `calibrate` when you have finished.
@@ -179,8 +154,13 @@ class TableClassifier(EvaluatedNetwork):
         }
         labels = np.tile(rows.labels, (members, 1))
         by_class = fitting.class_weights(class_weight, self.classes, self.class_totals)
+        kept_folds = self.record.folds_digest == self.digest()
         logs = super().train_on_batch(
             inputs, labels, weights * np.array(by_class, np.float32)[labels], return_dict=True
+        )
+        self.record.is_trained, self.record.folds_digest = (
+            True,
+            self.digest() if kept_folds else None,
         )
         if self.options.users:
             found = self.test_on_batch(rows, return_dict=True)

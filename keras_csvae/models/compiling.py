@@ -1,5 +1,6 @@
 """What `compile` was given besides an optimizer: a loss, its weight and metrics."""
 
+import inspect
 import json
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from keras_csvae.losses import CostSensitiveCrossentropy, MeanCost
 from keras_csvae.models.label_forms import LabelForm, known_form, tried_form
 
 LossLike: TypeAlias = str | losses.Loss | Callable[[Tensor, Tensor], Tensor]
+_MEANS = ("sum_over_batch_size", "mean", "none", None)  # Reductions that leave it to the model.
 # These treat each row alone, and their configs say all that they do.
 _ROW_LOSSES = (
     *(losses.SparseCategoricalCrossentropy, losses.sparse_categorical_crossentropy),
@@ -25,6 +27,9 @@ _ROW_LOSSES = (
     *(losses.BinaryFocalCrossentropy, losses.binary_focal_crossentropy),
     CostSensitiveCrossentropy,
 )
+# So do the configs of these. That of a `MeanMetricWrapper` has only its function's name.
+_STOCK_METRICS = {MeanCost, *filter(inspect.isclass, vars(metrics).values())}
+_STOCK_METRICS -= {metrics.MeanMetricWrapper}
 
 
 class RunningMean(metrics.Metric):
@@ -50,7 +55,7 @@ class UserMetric:
 
 
 @dataclass
-class Compiled:
+class CompileOptions:
     """It is no layer, so Keras saves none of the running totals in it with the model.
 
     Attributes:
@@ -73,6 +78,8 @@ class Compiled:
             raise InputError(
                 "This model gives probabilities, so its loss must not set from_logits=True."
             )
+        if getattr(self.loss, "reduction", _MEANS[0]) not in _MEANS:
+            raise InputError("The loss is always a mean, so set no reduction; use loss_weights.")
         weights = self.given.get("loss_weights")
         weight: Any = (
             weights[0] if isinstance(weights, list | tuple) and len(weights) == 1 else weights
@@ -130,9 +137,7 @@ class Compiled:
     @property
     def metrics_key(self) -> Hashable | None:
         """The same for the metrics."""
-        kinds = [type(user.metric) for user in self.users]
-        is_stock = (kind is getattr(metrics, kind.__name__, MeanCost) for kind in kinds)
-        if not all(is_stock) or metrics.MeanMetricWrapper in kinds:
+        if not all(type(user.metric) in _STOCK_METRICS for user in self.users):
             return None
         return tuple((_spelt(user.metric), user.is_weighted) for user in self.users)
 

@@ -83,8 +83,7 @@ class CSVAE(TableClassifier):
     def classification_loss(
         self, hyperparameters: Mapping[str, Tensor]
     ) -> CostSensitiveCrossentropy:
-        psi, weights = hyperparameters["psi"], hyperparameters["cost_weights"]
-        return CostSensitiveCrossentropy(self.costs, psi=psi, weights=weights, from_logits=True)
+        return CostSensitiveCrossentropy.of_members(self.costs, hyperparameters)
 
     def build_head(self, classes: int) -> None:
         members, latent = self.settings.members, self.settings.latent

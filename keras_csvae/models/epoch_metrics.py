@@ -23,9 +23,8 @@ class EpochMetrics:
         self._model, self._rows = model, feed.folds.judged
         self._program: Program | None = None
         if (model.options.users or model.overrides("compute_metrics")) and len(self._rows):
-            key = model.options.metrics_key
-            key = None if model.program_key is None or key is None else ("metrics", key)
-            self._program = Program(self._measure, key, xla=False)
+            key = ("metrics", model.program_key, model.options.metrics_key)
+            self._program = Program(self._measure, None if None in key else key, xla=False)
             labels, blocks = self._rows.labels, feed.blocks
             cases = blocks.counts[labels] / np.bincount(labels)[labels]
             weights = self._rows.weights * (cases.sum() / self._rows.weights.sum())
@@ -44,7 +43,7 @@ class EpochMetrics:
                 "oof_log_loss": review.log_loss,
                 "oof_cost": summary.mean_cost(model, confusion),
             }
-            logs |= summary.decision_rates(confusion)
+            logs |= summary.decision_rates(model, confusion)
         if self._program is None:
             return logs
         if review is None:

@@ -156,7 +156,7 @@ class EvaluatedNetwork(SavedNetwork):
 
     def _decision_rates(self) -> dict[str, float]:
         confusion = self.options.cost.confusion.numpy() if self.options.cost else np.zeros(1)
-        return summary.decision_rates(confusion) if confusion.any() else {}
+        return summary.decision_rates(self, confusion) if confusion.any() else {}
 
 
 def _shared_out(rows: Rows) -> tuple[Arrays, np.ndarray, np.ndarray]:

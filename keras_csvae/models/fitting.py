@@ -13,7 +13,7 @@ from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices, find_classes
 from keras_csvae.engine.data import Blocks, Source
 from keras_csvae.engine.feed import Feed, Resampler
-from keras_csvae.engine.folds import Folds, validation_rows
+from keras_csvae.engine.folds import Folds, row_marks, validation_rows
 from keras_csvae.engine.job import Job
 from keras_csvae.models.network import Network
 from keras_csvae.models.objective import CompiledNetwork
@@ -25,7 +25,8 @@ _LBFGS_EPOCHS, _ADAMW_DECAY = 30, 0.05
 
 def data_seed(model: Network) -> int:
     """Splits do not vary without a seed, so that a rerun can go on from a checkpoint."""
-    return model.given_seed or 0
+    saved = model.record.data_seed
+    return (model.given_seed or 0) if saved is None else saved
 
 
 def one_hot_names(model: Network) -> Any:
@@ -107,6 +108,7 @@ def adapt(model: Network, source: Source) -> Blocks:
             f"Only one class, {listing(classes[blocks.totals > 0])}, has rows with any weight."
         )
     record.class_totals, record.rows = blocks.totals.tolist(), int(blocks.counts.sum())
+    record.data_seed, record.row_marks = data_seed(model), row_marks(blocks, data_seed(model))
     costs = resolve_costs(model.given_costs, classes, blocks.totals)
     if record.costs is None:
         model.build_for_classes(costs)
@@ -136,6 +138,7 @@ def make_job(
     model.warn_of_shared_weights()
     cuts = None if record.fold_cuts is None else np.array(record.fold_cuts)
     folds = Folds(blocks, settings.members, data_seed(model), cuts)
+    record.is_trained = True
     if folds.cuts is not None:
         record.fold_cuts = folds.cuts.tolist()
     feed = Feed(

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from csvae_core.files import PathLike
-from keras_csvae.architecture import sublayers
+from keras_csvae.internals import sublayers
 from keras_csvae.layers.members import MemberLayer
 from keras_csvae.models.network import Network
 
@@ -26,6 +26,7 @@ def build_state(state: Mapping[str, Any]) -> dict[str, Any]:
     summary = memory["summary"] or {"rows": round(sum(memory["class_totals"] or [1]))}
     record = memory | {"schema": state["schema"], "costs": state["costs"]}
     record |= {"rows": max(1, summary["rows"]), "digest": _UNKNOWN_DIGEST}
+    record["is_trained"] = memory["summary"] is not None
     return {"record": record, "seed": state["seed"], "frozen": []}
 
 
@@ -37,9 +38,8 @@ def saved_state(path: PathLike) -> tuple[dict[str, Any], Any] | None:
         saved = json.loads(archive.read("config.json"))
     if saved["config"].get("format_version") != 1:
         return None
-    return build_state(json.loads(saved["build_config"]["state"]))["record"], saved["config"][
-        "costs"
-    ]
+    record = build_state(json.loads(saved["build_config"]["state"]))["record"]
+    return record | {"data_seed": saved["config"]["seed"] or 0}, saved["config"]["costs"]
 
 
 def compile_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -66,4 +66,6 @@ def load_weights(model: Network, saved: h5py.Group) -> None:
         if isinstance(layer, MemberLayer) and layer.name in by_layer:
             layer.migrate(by_layer[layer.name])
     if model.record.digest == _UNKNOWN_DIGEST:
-        model.record.digest = model.digest() if model.record.summary else None
+        record = model.record
+        record.digest = model.digest() if record.summary else None
+        record.folds_digest = record.digest if record.fold_cuts else None

@@ -16,7 +16,7 @@ _ABOUT_ONE_CLASS = (
     *(metrics.TruePositives, metrics.FalsePositives, metrics.TrueNegatives, metrics.FalseNegatives),
     *(metrics.PrecisionAtRecall, metrics.RecallAtPrecision),
     *(metrics.SensitivityAtSpecificity, metrics.SpecificityAtSensitivity),
-    *(losses.BinaryCrossentropy, losses.BinaryFocalCrossentropy),
+    *(metrics.BinaryCrossentropy, losses.BinaryCrossentropy, losses.BinaryFocalCrossentropy),
 )
 
 
@@ -27,6 +27,8 @@ class LabelForm(Enum):
 
     def arguments(self, labels: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
         """`y_true` and `y_pred`, from class indices and probabilities [rows, classes]."""
+        # A tensor straight from a softmax brings its logits, which binary functions would misread.
+        probabilities = probabilities * 1.0
         if self is LabelForm.ONE_HOT:
             return ops.one_hot(labels, probabilities.shape[-1], dtype="float32"), probabilities
         if self is LabelForm.SECOND_CLASS:

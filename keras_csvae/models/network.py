@@ -16,7 +16,7 @@ from csvae_core.schema import Schema
 from csvae_core.tables.frames import Table
 from csvae_core.tables.rows import CODES, NUMERIC, Rows
 from keras_csvae import internals
-from keras_csvae.architecture import Architecture, sublayers
+from keras_csvae.architecture import Architecture
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, WEIGHT, Arrays
 from keras_csvae.layers.coders import Encoder
@@ -134,7 +134,7 @@ class Network(keras.Model):
         self.calibration = Calibrator("calibration")
         self.calibration.build((self.settings.members, None, len(costs.classes)))
         self.build((None, len(self.schema.columns)))
-        if not all(layer.built for layer in sublayers(self)):
+        if not all(layer.built for layer in internals.sublayers(self)):
             numeric, codes = (len(c) for c in (self.schema.numeric, self.schema.categorical))
             self(Rows.of(np.zeros((2, numeric), "f"), np.zeros((2, codes), np.int32)).inputs())
         if not self.trainable:
@@ -158,6 +158,7 @@ class Network(keras.Model):
         return self._settings
 
     def setting_changed(self, name: str) -> None:
+        """Let an assigned setting take effect, or raise an error that undoes the assignment."""
         self.forget_programs()
 
     def forget_programs(self) -> None:
@@ -181,7 +182,7 @@ class Network(keras.Model):
     def costs(self) -> CostMatrix | str:
         """The `CostMatrix` in use; before any data, the costs as they were given.
 
-        Other costs may be assigned. The training summary, which was for the old ones, then goes.
+        Other costs may be assigned. The summary then loses the figures that were for the old ones.
         """
         return self.record.costs or self.given_costs
 
@@ -189,7 +190,8 @@ class Network(keras.Model):
     def costs(self, costs: Costs) -> None:
         if self.record.costs is not None:
             self.record.costs = resolve_costs(costs, self.classes, self.class_totals)
-            self.record.summary = None
+            for name in ("oof_cost", "decision_shares"):
+                (self.record.summary or {}).pop(name, None)
         self.given_costs = as_costs(costs)
         self.setting_changed("costs")
 
@@ -205,7 +207,9 @@ class Network(keras.Model):
     @property
     def policy(self) -> Policy:
         """What `decide` follows. An uncalibrated model takes the most probable class."""
-        costs = self.cost_matrix if self.settings.calibrate else CostMatrix.equal(self.classes)
+        costs = resolve_costs(
+            self.settings.decision_costs(self.costs), self.classes, self.class_totals
+        )
         return Policy(costs).for_classes(self.classes, self.class_totals)
 
     @property
@@ -304,6 +308,9 @@ class Network(keras.Model):
     def member_logits(self, inputs: dict[str, Tensor]) -> Tensor:
         cells = {key: with_member_axis(inputs[key]) for key in (NUMERIC, CODES) if key in inputs}
         return self(inputs | cells, training=False)
+
+    def logits_by_row(self, inputs: dict[str, Tensor]) -> Tensor:
+        return ops.transpose(self.member_logits(inputs), (1, 0, 2))
 
     def end_pretraining(self, losses: list[list[float]]) -> None:
         """Told each pretraining stage's loss at each epoch, before the supervised training."""

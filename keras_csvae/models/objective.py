@@ -11,8 +11,10 @@ import numpy as np
 from keras import ops
 
 from csvae_core.costs import CostMatrix, Costs
-from csvae_core.errors import DataWarning, warn
+from csvae_core.errors import DataWarning, InputError, warn
 from csvae_core.tables.labels import as_labels, class_indices
+from keras_csvae import internals
+from keras_csvae.architecture import Architecture
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.feed import WEIGHT, Feed
 from keras_csvae.engine.job import Stage
@@ -22,8 +24,9 @@ from keras_csvae.engine.optimizer import CosineAdamW
 from keras_csvae.layers.inputs import is_encoded, is_tensor
 from keras_csvae.layers.members import MemberLayer
 from keras_csvae.losses import CostSensitiveCrossentropy, MeanCost
-from keras_csvae.models.compiling import Compiled, LossLike, RunningMean
+from keras_csvae.models.compiling import CompileOptions, LossLike, RunningMean
 from keras_csvae.models.network import Network
+from keras_csvae.settings import Role
 
 CASES = "row_cases"  # In evaluated inputs: each row's weight in the unweighted metrics.
 
@@ -57,11 +60,16 @@ class CompiledNetwork(Network):
     def __init__(self, costs: Costs = "balanced", **arguments: Any) -> None:
         super().__init__(costs, **arguments)
         terms = (*self.LOSS_TERMS, "classification")
-        self.options = Compiled({}, {name: RunningMean(name) for name in terms})
+        self.options = CompileOptions({}, {name: RunningMean(name) for name in terms})
         # By id, what the model itself gave `add_loss`, and its name. Keras must not track it.
         self.__dict__["_own_losses"] = {}
         # Around the outermost override, so that a term which a subclass adds has its full weight.
         self.compute_loss = partial(_with_members_gradient, self.compute_loss)  # type: ignore[method-assign]
+
+    @property
+    def program_key(self) -> Architecture | None:
+        is_wrapper = getattr(self.compute_loss, "func", None) is _with_members_gradient
+        return super().program_key if is_wrapper else None  # Else it has been assigned.
 
     def compile(
         self,
@@ -86,7 +94,7 @@ class CompiledNetwork(Network):
         """
         given = {"loss": loss, "loss_weights": loss_weights}
         given |= {"metrics": metrics, "weighted_metrics": weighted_metrics}
-        options = Compiled(
+        options = CompileOptions(
             given, self.options.terms, optimizer == "lbfgs", run_eagerly or jit_compile is False
         )
         super().compile(
@@ -152,7 +160,7 @@ class CompiledNetwork(Network):
             self.train_function = self.test_function = None
         if options.optimized != list(map(id, variables)):
             if options.optimized:  # Layers were frozen or thawed, so its state fits no more.
-                self.optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
+                self.optimizer = internals.restarted(self.optimizer)
             if variables and not self.optimizer.built:
                 decay = self.settings.weight_decay
                 if decay and decay == self.optimizer.weight_decay:
@@ -168,6 +176,9 @@ class CompiledNetwork(Network):
             self.optimizer.drop_schedule()
 
     def setting_changed(self, name: str) -> None:
+        is_planned = name in ("weight_decay", *self.settings.with_role(Role.SCHEDULE))
+        if self.refresh_record is not None and (is_planned or self.solver == "lbfgs"):
+            raise InputError(f"{name} cannot change while this fit runs. Set it between fits.")
         super().setting_changed(name)
         if self.compiled and name == "learning_rate":
             self.optimizer.learning_rate = float(self.settings.learning_rate)
@@ -258,6 +269,7 @@ class CompiledNetwork(Network):
             for loss in self.losses
         ]
         shared = [layer for layer in self.layers if not isinstance(layer, MemberLayer)]
+        # A layer that all members share counts in full, so its losses get the rest of their weight.
         return found + [(loss, 1 - share, None) for layer in shared for loss in layer.losses]
 
     def _class_indices(self, x: Tensor, y: Tensor) -> Tensor:
@@ -302,8 +314,11 @@ class CompiledNetwork(Network):
 
     def trackers(self) -> list[keras.metrics.Metric]:
         """The metrics that a training step updates: the loss's parts, and a subclass's own."""
+        return [metric for metric in self._step_metrics() if metric.name != "loss"]
+
+    def _step_metrics(self) -> list[keras.metrics.Metric]:
         judges = set(map(id, self.options.judges()))
-        return [m for m in self.metrics if id(m) not in judges and m.name != "loss"]
+        return [metric for metric in self.metrics if id(metric) not in judges]
 
     def compute_metrics(
         self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
@@ -311,8 +326,7 @@ class CompiledNetwork(Network):
         """Keras's. The members' logits lean towards costly classes, so no metric sees those."""
         options = self.options
         if len(y_pred.shape) == 3:
-            judges = set(map(id, options.judges()))
-            return metric_results([m for m in self.metrics if id(m) not in judges])
+            return metric_results(self._step_metrics())
         labels, cases = self._class_indices(x, y), x.get(CASES) if is_encoded(x) else None
         if options.cost is not None:
             options.cost.update_state(labels, y_pred, sample_weight)

@@ -19,7 +19,9 @@ class TrainingRecord:
     Attributes:
         costs: for the table's own classes.
         class_totals: each class's total weight in the rows that the model is calibrated to.
-        fold_cuts: see `Folds`.
+        data_seed: deals the rows into folds; `fold_cuts` are for this seed. See `Folds`.
+        row_marks: the smallest hashes among the training rows, by which to know that table again.
+        folds_digest: of the latest weights that no member's held-out rows can have reached.
         digest: of the weights that `summary`, and a generator's statistics, describe.
     """
 
@@ -27,15 +29,21 @@ class TrainingRecord:
     costs: CostMatrix | None = None
     class_totals: list[float] | None = None
     rows: int = 1
+    data_seed: int | None = None
+    row_marks: list[float] | None = None
     fold_cuts: list[list[float]] | None = None
+    is_trained: bool = False
     pretrained: bool = False
     diverged: bool = False
     summary: dict[str, Any] | None = None
     digest: int | None = None
+    folds_digest: int | None = None
 
     def untrained(self) -> "TrainingRecord":
         """Only what it takes to build a model of the same shape."""
-        return TrainingRecord(self.schema, self.costs, self.class_totals, self.rows)
+        return TrainingRecord(
+            self.schema, self.costs, self.class_totals, self.rows, self.data_seed, self.row_marks
+        )
 
     def get_config(self) -> dict[str, Any]:
         return vars(self) | {

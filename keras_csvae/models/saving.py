@@ -1,5 +1,6 @@
 """The `.keras` format: plain JSON beside the weights, written whole or not at all."""
 
+import inspect
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,13 +13,14 @@ from csvae_core.costs import CostMatrix
 from csvae_core.errors import DivergedError, InputError, listing
 from csvae_core.files import PathLike, replacing
 from keras_csvae import internals
-from keras_csvae.architecture import sublayers
+from keras_csvae.internals import sublayers
 from keras_csvae.models import format_1
 from keras_csvae.models.objective import CompiledNetwork
 from keras_csvae.models.record import TrainingRecord
 from keras_csvae.settings import Role
 
 FORMAT_VERSION = 2
+_CONFIG_KEYS = ("format_version", "name", "costs", "seed", "settings")
 _OF_THE_TABLE = ("columns", "classes")  # Settings that a record's schema and costs make moot.
 
 
@@ -30,6 +32,18 @@ class SavedNetwork(CompiledNetwork):
     """
 
     def get_config(self) -> dict[str, Any]:
+        known = {"self", *_CONFIG_KEYS, *self.settings.with_role(*Role)}
+        arguments = inspect.signature(type(self).__init__).parameters.values()
+        extras = [
+            a.name
+            for a in arguments
+            if a.name not in known and a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)
+        ]
+        if extras and not self.overrides("get_config"):
+            raise NotImplementedError(
+                f"{type(self).__name__} takes {listing(extras)}, so it needs a get_config that "
+                "adds them to super().get_config()."
+            )
         return {
             "format_version": FORMAT_VERSION,
             "name": self.name,
@@ -42,9 +56,9 @@ class SavedNetwork(CompiledNetwork):
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
         check_version(config)
         settings = {k: _restored(k, v, custom_objects) for k, v in config["settings"].items()}
-        return cls(
-            _costs_from(config["costs"]), seed=config["seed"], name=config["name"], **settings
-        )
+        extras = {key: value for key, value in config.items() if key not in _CONFIG_KEYS}
+        costs = _costs_from(config["costs"])
+        return cls(costs=costs, seed=config["seed"], name=config["name"], **settings | extras)
 
     def get_build_config(self) -> dict[str, Any] | None:
         if self.record.schema is None:
@@ -87,7 +101,8 @@ class SavedNetwork(CompiledNetwork):
         """What another model's weights must agree on to mean the same here."""
         fixed = self.settings.with_role(Role.ARCHITECTURE)
         plain = {k: v for k, v in fixed.items() if not isinstance(v, keras.Layer)}
-        return _plain({k: v for k, v in plain.items() if k not in _OF_THE_TABLE})
+        shapes = {"weights' shapes": [tuple(variable.shape) for variable in self.graph_variables]}
+        return _plain({k: v for k, v in plain.items() if k not in _OF_THE_TABLE} | shapes)
 
     def load_own_variables(self, store: Any) -> None:
         if "state" not in store.keys():  # noqa: SIM118 (A store has no `in`.)
@@ -100,7 +115,7 @@ class SavedNetwork(CompiledNetwork):
         if unlike := [
             name for name, value in state["fixed"].items() if own.get(name, value) != value
         ]:
-            raise InputError(f"These weights are for a model with another {listing(unlike)}.")
+            raise InputError(f"These weights are for a model that differs in {listing(unlike)}.")
         super().load_own_variables({key: store[key] for key in store.keys() - {"state"}})
         self._adopt(TrainingRecord.from_config(state["record"]), _costs_from(state["costs"]))
 
@@ -120,10 +135,8 @@ class SavedNetwork(CompiledNetwork):
         self.require_built("load weights (or call adapt(x, y))")
         before = self.record, self.given_costs, self.get_weights()
         try:
-            if saved := format_1.saved_state(filepath):
+            if not skip_mismatch and (saved := format_1.saved_state(filepath)):
                 self._adopt(TrainingRecord.from_config(saved[0]), _costs_from(saved[1]))
-            elif not self.record_is_current():
-                self.record.summary = None
             super().load_weights(filepath, skip_mismatch, **options)
         except BaseException:
             self._adopt(*before[:2])

@@ -74,8 +74,7 @@ class SDAE(TableClassifier):
     def classification_loss(
         self, hyperparameters: Mapping[str, Tensor]
     ) -> CostSensitiveCrossentropy:
-        psi, weights = hyperparameters["psi"], hyperparameters["cost_weights"]
-        return CostSensitiveCrossentropy(self.costs, psi=psi, weights=weights, from_logits=True)
+        return CostSensitiveCrossentropy.of_members(self.costs, hyperparameters)
 
     def denoising_loss(self, level: int, inputs: Mapping[str, Tensor], *unused: object) -> Tensor:
         """How far hidden layer `level`, and its decoder, fail to restore their corrupted input."""
@@ -148,7 +147,7 @@ class SDAE(TableClassifier):
         self, x: Any, *, epochs: int | None = None, batch_size: int | None = None
     ) -> list[keras.callbacks.History]:
         """Train each layer as a denoising autoencoder on rows that need no labels."""
-        if self.record.summary is not None:
+        if self.record.is_trained:
             raise InputError(
                 "Pretrain before fit: afterwards it would undo what the labels taught."
             )

@@ -28,15 +28,15 @@ def mean_cost(model: Network, confusion: np.ndarray) -> float:
     return float(np.sum(confusion * model.cost_matrix.values) / confusion.sum())
 
 
-def decision_rates(confusion: np.ndarray) -> dict[str, float]:
-    """Recall and precision, averaged over the classes that have rows, less the largest."""
+def decision_rates(model: Network, confusion: np.ndarray) -> dict[str, float]:
+    """Recall and precision, averaged over the classes that have rows, less training's largest."""
     rows, answers, hits = confusion.sum(axis=1), confusion.sum(axis=0), confusion.diagonal()
     rare = rows > 0
-    if rare.sum() > 1:
-        rare[rows.argmax()] = False
+    rare[model.class_totals.argmax()] = False
+    count = max(1, rare.sum())
     return {
-        "decision_recall": float(np.mean(hits[rare] / rows[rare])),
-        "decision_precision": float(np.mean(hits[rare] / np.maximum(answers[rare], 1e-30))),
+        "decision_recall": float(np.sum(hits[rare] / rows[rare]) / count),
+        "decision_precision": float(np.sum(hits[rare] / np.maximum(answers[rare], 1e-30)) / count),
     }
 
 
@@ -71,6 +71,7 @@ def write_summary(
     record = model.record
     record.summary = summary | model.learn_statistics(folds.sample, held_out)
     record.class_totals, record.digest = blocks.totals.tolist(), model.digest()
+    record.folds_digest = record.digest if out_of_fold and folds.cuts is not None else None
 
 
 def warn_of_surprises(model: Network, blocks: Blocks, unjudged: np.ndarray) -> None:

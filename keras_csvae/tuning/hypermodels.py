@@ -63,7 +63,7 @@ class TableHyperModel(keras_tuner.HyperModel):
         start = self.ESTIMATOR(costs) if estimator is None else clone(estimator)
         start.set_params(**settings)
         # Trials are compared on the same starts and batches.
-        start.set_params(random_state=seed_from(start.random_state) or 0)
+        start.random_state = seed_from(start.random_state) or 0
         self.space = Space(start, start.SEARCHED if space is None else space, learn_costs)
         self.space.estimator.new_model()  # Refuses a bad setting now, and not in every trial.
 
@@ -76,7 +76,7 @@ class TableHyperModel(keras_tuner.HyperModel):
         self, estimator: TableEstimator, classes: np.ndarray, totals: np.ndarray
     ) -> tuple[Policy, Policy]:
         """The fixed costs, which price every trial's decisions, and the rule of this trial."""
-        rule = Policy(estimator.costs if estimator.calibrate else "equal")
+        rule = Policy(estimator.decision_costs(estimator.costs))
         pricing = Policy(self.space.estimator.costs)
         return pricing.for_classes(classes, totals), rule.for_classes(classes, totals)
 

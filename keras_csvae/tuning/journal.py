@@ -20,10 +20,10 @@ def fingerprint(space: Space, experiment: Experiment, splits: list[Split]) -> di
     """A digest of each thing that a trial's result depends on."""
     frame, settings = experiment.table.frame, space.estimator.get_params(deep=False)
     cells = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-    costs = settings.pop("costs")
+    costs = settings.pop("costs", space.estimator.costs)
     if not space.estimator.trains_in_waves():  # The user's own code is part of the search.
         settings["class"] = type(space.estimator).__qualname__
-    if isinstance(layer := settings["encoder"], keras.Layer):
+    if isinstance(layer := settings.get("encoder"), keras.Layer):
         settings["encoder"] = layer.get_config()
     parts = {
         "data": (

@@ -128,7 +128,10 @@ def search(
         if roles.has_chief_oracle() and not roles.is_chief_oracle():
             return SearchResult(tuner, hypermodel.score, pd.DataFrame(), {})
         mergeable = (
-            set(hypermodel.space.ranges) <= _PER_MEMBER and not learn_costs and estimator.calibrate
+            set(hypermodel.space.ranges) <= _PER_MEMBER
+            and not learn_costs
+            and estimator.calibrate
+            and {"members", *_PER_MEMBER} <= set(estimator.get_params())
         )
         return _conclude(tuner, average if mergeable else 1, refit)
 
