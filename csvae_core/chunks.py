@@ -64,11 +64,11 @@ class Chunk:
 class LabelledFile:
     """A table file and its target column, to pass as `x` when the table may not fit in memory.
 
-    `predict` needs no target.
+    `predict` needs no target. The options are those of `read_table`.
     """
 
-    def __init__(self, path: PathLike, target: str | None = None) -> None:
-        self.file, self.target = TableFile(path), target
+    def __init__(self, path: PathLike, target: str | None = None, **options: Any) -> None:
+        self.file, self.target = TableFile(path, **options), target
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         spellings: dict[str, Any] = {}

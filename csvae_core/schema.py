@@ -38,9 +38,20 @@ class Schema:
 
     @classmethod
     def infer(
-        cls, frame: pd.DataFrame, kinds: Mapping[Any, str] | None = None, rows: int = 0
+        cls,
+        frame: pd.DataFrame,
+        kinds: Mapping[Any, str] | None = None,
+        rows: int = 0,
+        *,
+        labels: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
     ) -> "Schema":
-        """Study the training rows, or a sample of `rows` of them. Useless columns are set aside."""
+        """Study the training rows, or a sample of `rows` of them. Useless columns are set aside.
+
+        Args:
+            labels: each row's label.
+            weights: how many rows of the table each row of the sample stands for.
+        """
         kinds, named = kinds or {}, has_names(frame)
         for name, kind in kinds.items():
             check_choice(f"The kind of column {name!r}", kind, KINDS)

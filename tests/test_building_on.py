@@ -198,6 +198,9 @@ class Block(keras.layers.Layer):
         self.scale, self.first = keras.layers.Normalization(), keras.layers.Dense(8, "relu")
         self.dropout, self.second = keras.layers.Dropout(0.2), keras.layers.Dense(8)
 
+    def build(self, input_shape):
+        self.scale.build(input_shape)
+
     def call(self, x):
         return self.second(self.dropout(self.first(self.scale(x))))
 
@@ -210,8 +213,8 @@ def test_a_layers_copies_follow_the_seed_and_keep_all_that_its_config_leaves_out
 
     (x, y), block = blobs(), Block()
     np.testing.assert_array_equal(fit(Block()).predict(x), fit(Block()).predict(x))
-    block.scale.adapt(3 * x + 1)
     block(x)
+    block.scale.adapt(3 * x + 1)
     block.first.trainable = False
     model = fit(block)
     model.save(tmp_path / "m.keras")

@@ -84,7 +84,9 @@ def adapt_to_columns(model: Network, source: Source) -> None:
     if not len(source.sample):
         raise InputError("There are no rows to learn from, or every sample_weight is zero.")
     frame = source.sample.frame
-    schema = model.record.schema or Schema.infer(frame, model.settings.columns, source.rows)
+    schema = model.record.schema or Schema.infer(
+        frame, model.settings.columns, source.rows, labels=source.sample.labels
+    )
     rows = schema.encode(frame)
     if model.record.schema is None:
         model.build_for_columns(schema)
