@@ -6,6 +6,9 @@ from scipy.optimize import linprog
 
 from csvae_core.errors import InputError
 
+_TOLERANCE = 1e-7  # HiGHS's own, below which it takes two gains for equal.
+_LARGEST_GAIN = 1e5  # Gains are scaled to this, so that the tolerance is 1e-12 of the largest.
+
 
 def count_places(limit: float, rows: int) -> int:
     if isinstance(limit, int | np.integer) and limit >= 0:
@@ -30,22 +33,74 @@ def ration(expected: np.ndarray, limited: np.ndarray, places: np.ndarray, fill: 
         best = np.argsort(-gains[:, 0], kind="stable")[: places[0]]
         chosen[best if fill else best[gains[best, 0] > 0]] = limited[0]
         return np.asarray(chosen)
-    # A transport problem, whose corners are whole. Only each answer's best rows can matter.
-    ranks = np.argsort(np.argsort(-gains, axis=0), axis=0)
-    rows, answers = np.nonzero((ranks < places.sum()) & (fill | (gains > 0)))
+    rows = _contenders(gains, places.sum(), fill)
     if len(rows):
-        ones, pairs = np.ones(len(rows)), np.arange(len(rows))
-        once = sparse.csr_array((ones, (rows, pairs)))
-        room = sparse.csr_array((ones, (answers, pairs)), shape=(len(limited), len(rows)))
-        gain = gains[rows, answers] / max(np.abs(gains).max(), 1e-300)
-        solution = linprog(
-            -gain,
-            A_ub=sparse.vstack([once, room]),
-            b_ub=np.append(np.ones(once.shape[0]), places),
-            A_eq=room if fill else None,
-            b_eq=places if fill else None,
-            method="highs-ds",
-        )
-        taken = solution.x > 0.5
+        answers = _assign(gains[rows], places, fill)
+        rows, answers = rows[answers < len(limited)], answers[answers < len(limited)]
+        taken = fill | (gains[rows, answers] > 0)
         chosen[rows[taken]] = limited[answers[taken]]
     return np.asarray(chosen)
+
+
+def _contenders(gains: np.ndarray, places: int, fill: bool) -> np.ndarray:
+    """The rows that can matter: those among some answer's best, as many as there are places."""
+    if places == 0:
+        return np.empty(0, int)
+    rank = max(0, len(gains) - places)
+    is_best = gains >= np.partition(gains, rank, axis=0)[rank]
+    return np.flatnonzero((is_best & (fill | (gains > 0))).any(axis=1))
+
+
+def _assign(gains: np.ndarray, places: np.ndarray, fill: bool) -> np.ndarray:
+    """For each row, the column of `gains` that it gets; one past the last if it gets none.
+
+    This is a transportation problem, solved exactly by iterative disaggregation. The linear program
+    over groups of rows, each with its mean gains, puts a price on each answer's places. A group
+    whose rows prefer different answers at those prices is split. Once none does, the prices prove
+    the groups' plan optimal for the rows too. Splitting is much like bisection, so that takes a few
+    dozen passes over the rows, and the program stays small.
+    """
+    scale = _LARGEST_GAIN / max(np.abs(gains).max(), 1e-300)
+    gains = np.column_stack([gains * scale, np.zeros(len(gains))])
+    rows, answers = np.arange(len(gains)), np.arange(gains.shape[1])
+    groups = np.zeros(len(gains), int)
+    while True:
+        sizes = np.bincount(groups)
+        membership = sparse.csc_array((np.ones(len(rows)), groups, np.arange(len(rows) + 1)))
+        means = membership @ gains / sizes[:, None]
+        plan, prices = _solve_groups(means, sizes, places, fill)
+        net = gains - prices
+        own_best, group_best = net.argmax(axis=1), (means - prices).argmax(axis=1)[groups]
+        is_content = net[rows, own_best] - net[rows, group_best] <= _TOLERANCE
+        preferred = groups * len(answers) + np.where(is_content, group_best, own_best)
+        numbers = np.cumsum(np.bincount(preferred) > 0) - 1
+        if numbers[-1] + 1 == len(sizes):
+            break
+        groups = numbers[preferred]
+    # A group shares out several answers only where they are tied, so its first rows go first.
+    assigned = np.empty(len(gains), int)
+    assigned[np.argsort(groups, kind="stable")] = np.tile(answers, len(sizes)).repeat(plan.ravel())
+    return assigned
+
+
+def _solve_groups(
+    gains: np.ndarray, sizes: np.ndarray, places: np.ndarray, fill: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """How many of each group's rows get each answer, and each answer's price (its dual value).
+
+    The last answer has no limit, and so no price.
+    """
+    groups, limited = len(sizes), len(places)
+    by_group = sparse.kron(sparse.eye_array(groups), np.ones((1, limited)), format="csr")
+    by_answer = sparse.kron(np.ones((1, groups)), sparse.eye_array(limited), format="csr")
+    solution = linprog(
+        -gains[:, :-1].ravel(),
+        A_ub=by_group if fill else sparse.vstack([by_group, by_answer]),
+        b_ub=sizes if fill else np.append(sizes, places),
+        A_eq=by_answer if fill else None,
+        b_eq=places if fill else None,
+        method="highs-ds",  # The simplex method ends on a corner, and the corners are whole.
+    )
+    plan = solution.x.round().astype(int).reshape(groups, limited)
+    duals = (solution.eqlin if fill else solution.ineqlin).marginals[-limited:]
+    return np.column_stack([plan, sizes - plan.sum(axis=1)]), np.append(-duals, 0)

@@ -1,10 +1,13 @@
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linprog
 
+from csvae_core import capacity
 from keras_csvae import InputError, Policy, decide
 from tests.helpers import COSTS
 
@@ -41,6 +44,55 @@ def test_several_capacities_give_the_cheapest_assignment(seed, fill):
     assert expected[range(6), plan].sum() == pytest.approx(
         expected[range(6), allowed].sum(axis=1).min()
     )
+
+
+def least_cost(expected, limited, places, fill):
+    """By the linear program with a variable for each row and answer."""
+    rows, answers = expected.shape
+    once = np.kron(np.eye(rows), np.ones(answers))
+    room = np.kron(np.ones(rows), np.eye(answers)[limited])
+    if fill:
+        equal = {"A_eq": np.vstack([once, room]), "b_eq": np.append(np.ones(rows), places)}
+        return linprog(expected.ravel(), **equal).fun
+    return linprog(expected.ravel(), room, places, once, np.ones(rows)).fun
+
+
+@pytest.mark.parametrize("kind", ["distinct", "tied", "on a line", "skewed"])
+@given(seed=st.integers(0, 10_000), fill=st.booleans())
+def test_capacities_cost_what_the_linear_program_finds(kind, seed, fill):
+    random = np.random.default_rng(seed)
+    rows, answers = random.integers(1, 150), random.integers(3, 8)
+    expected = {
+        "distinct": random.normal(size=(rows, answers)),
+        "tied": random.integers(3, size=(rows, answers)).astype(float),
+        "on a line": random.dirichlet([1, 4], rows) @ random.integers(4, size=(2, answers)),
+        "skewed": random.random((rows, answers)) * random.lognormal(0, 4, (rows, 1)),
+    }[kind]
+    limited = random.permutation(answers)[: random.integers(2, answers)]
+    total = random.choice([rows, random.integers(rows + 1 if fill else 2 * rows)])
+    places = random.multinomial(total, random.dirichlet(np.ones(len(limited))))
+    chosen = capacity.ration(expected, limited, places, fill)
+    used = np.bincount(chosen, minlength=answers)[limited]
+    assert (used == places if fill else used <= places).all()
+    costs = expected[np.arange(rows), chosen]
+    assert costs.sum() == pytest.approx(least_cost(expected, limited, places, fill), rel=1e-7)
+    if not fill:  # No place is spent on a row that gains nothing by it.
+        unlimited = np.delete(expected, limited, axis=1).min(axis=1)
+        assert (costs < unlimited)[np.isin(chosen, limited)].all()
+
+
+def test_tied_rows_get_places_in_their_order():
+    answers = decide([[0.5, 0.1, 0.4]] * 6, COSTS, capacity={"fraud": 2, "watch": 1})
+    assert answers.tolist() == ["fraud", "fraud", "watch", "ok", "ok", "ok"]
+
+
+def test_the_linear_programs_stay_small_for_many_rows(monkeypatch):
+    solver = Mock(wraps=linprog)
+    monkeypatch.setattr(capacity, "linprog", solver)
+    probabilities = np.random.default_rng(0).dirichlet([1, 2, 1], 100_000)
+    answers = decide(probabilities, COSTS, capacity={"fraud": 0.2, "watch": 0.3})
+    assert [(answers == name).sum() for name in ("fraud", "watch")] == [20_000, 30_000]
+    assert sum(len(call.args[0]) for call in solver.call_args_list) < 10_000
 
 
 def test_review_takes_the_doubtful_rows():
