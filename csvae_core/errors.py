@@ -32,6 +32,10 @@ class ExportError(RuntimeError):
     """An exported file did not answer as the model does, so it was not kept."""
 
 
+class ForkError(RuntimeError):
+    """The process was forked after TensorFlow or JAX had started, so neither can run in it."""
+
+
 class DataWarning(UserWarning):
     """The call succeeded, but something about the data or costs deserves a look."""
 

@@ -1,24 +1,74 @@
 """Every use of a private part of Keras or TensorFlow. pyproject.toml bounds both versions.
 
-The first two are for speed, and `benchmarks/internals.py` measures what they buy. The rest serve
-contracts of Keras's own that have no public form.
+`unchecked_call` and `stateless_view` are for speed, as `benchmarks/internals.py` measures, and
+`session_call` is for memory, as `benchmarks/growth.py` does. The rest serve contracts of Keras's
+own that have no public form, or keep a fork or a full disk from ending the process.
 """
 
+import io
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import h5py
 import keras
+import numpy as np
 from keras import ops
+from keras.src.saving import saving_lib
 from keras.src.utils.rng_utils import get_random_seed
 
 Tensor = Any  # TensorFlow's or JAX's.
+_sessions: WeakSet[Any] = WeakSet()
 
 
 def unchecked_call(concrete_function: Any) -> Callable[[list[Tensor]], Any]:
     """A traced TensorFlow function on flat arguments, without checking their shapes again."""
     call, captured = concrete_function.inference_fn, concrete_function.captured_inputs
     return lambda arguments: call.call_preflattened([*arguments, *captured])
+
+
+def session_call(concrete_function: Any) -> Callable[[list[Tensor]], Any]:
+    """Like `unchecked_call`, but on the CPU in a session of its own, and giving NumPy arrays.
+
+    A device never frees what XLA has compiled for it. A session has devices of its own, so the
+    compiled code goes when this call does. The function must capture no variable or table.
+    """
+    import tensorflow as tf
+    from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+    function, captured = concrete_function.inference_fn, concrete_function.captured_inputs
+    with tf.Graph().as_default() as graph:
+        inputs = [tf.compat.v1.placeholder(t.dtype, t.shape) for t in concrete_function.inputs]
+        outputs = function.call_flat(*inputs)
+    # With -1 it runs in the caller's thread. XLA does all the optimizing.
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, inter_op_parallelism_threads=-1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    session = tf.compat.v1.Session(graph=graph, config=config)
+    _sessions.add(session)
+    names = CallableOptions(feed=[t.name for t in inputs], fetch=[t.name for t in outputs])
+    call, pack = session._make_callable_from_options(names), function.function_type.pack_output
+
+    def uncopied(tensor: Tensor) -> np.ndarray:
+        return tensor if isinstance(tensor, np.ndarray) else tf.convert_to_tensor(tensor)._numpy()
+
+    return lambda arguments: pack(call(*map(uncopied, [*arguments, *captured])))
+
+
+def abandon_sessions() -> None:
+    """In a forked child, where closing a session would wait for threads that are not there."""
+    for session in _sessions:
+        session._session = None
+
+
+def runtime_has_started() -> bool:
+    """Whether the backend has made its threads, as it does for its first operation."""
+    if keras.backend.backend() == "jax":
+        from jax._src.xla_bridge import _backends
+
+        return bool(_backends)
+    from tensorflow.python.eager.context import context_safe
+
+    return bool(context_safe() and context_safe()._initialized)
 
 
 def stateless_view(
@@ -99,6 +149,15 @@ def mark_lower_is_better(metric: keras.metrics.Metric) -> None:
 def is_globally_seeded() -> bool:
     """Whether `keras.utils.set_random_seed` was called."""
     return get_random_seed() is not None
+
+
+def weights_file(model: keras.Model) -> bytes:
+    """What `save_weights` writes. HDF5 does not recover from a failed write, so it gets no disk."""
+    buffer = io.BytesIO()
+    store = saving_lib.H5IOStore(buffer, mode="w")
+    saving_lib._save_state(model, store, assets_store=None, inner_path="", visited_saveables=set())
+    store.close()
+    return buffer.getvalue()
 
 
 def saved_group(store: Any) -> h5py.Group:

@@ -26,6 +26,7 @@ SCRIPTS = {
 # Imports run down this list and never up.
 LAYERS = [
     *(f"csvae_core.{name}" for name in ("errors", "files", "progress", "tables", "columns")),
+    "csvae_core.interrupts",
     *(f"csvae_core.{name}" for name in ("schema", "chunks", "costs", "capacity", "policy")),
     *(f"csvae_core.{name}" for name in ("preview", "command")),
     *(f"keras_csvae.{name}" for name in ("costs", "plotting", "internals", "settings")),

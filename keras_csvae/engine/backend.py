@@ -12,7 +12,9 @@ import joblib
 import keras
 import numpy as np
 
+from csvae_core import interrupts
 from keras_csvae import internals
+from keras_csvae.engine import forks
 
 Tensor: TypeAlias = internals.Tensor
 ON_JAX = keras.backend.backend() == "jax"
@@ -23,7 +25,7 @@ elif keras.backend.backend() == "tensorflow":
 else:
     raise ImportError('keras-csvae runs on TensorFlow or JAX. Set KERAS_BACKEND="tensorflow".')
 
-_MAX_SHARED_TRACES = 48
+_MAX_SHARED_TRACES = 48  # A fit and its predictions take three or four, of about 10 MB each.
 _shared_traces: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 _tracing = threading.RLock()
 
@@ -31,7 +33,8 @@ _tracing = threading.RLock()
 class Program:
     """A function that is traced and compiled once for each form of arguments.
 
-    It must read all its state from its arguments, so a trace keeps no model alive.
+    It must read all its state from its arguments, so a trace keeps no model alive. Its results
+    may be tensors or NumPy arrays.
 
     Args:
         key: all that the function's graph depends on, besides its arguments. Programs with equal
@@ -47,11 +50,13 @@ class Program:
 
     def bind(self, *arguments: Any) -> Callable[[], Any]:
         """Trace now if need be, in this thread. The call that is returned may run in any."""
+        forks.refuse_stranded_child()
+        interrupts.raise_dropped()
         paths, leaves = zip(*keras.tree.flatten_with_path(arguments), strict=True)
         places = [getattr(leaf, "sharding", None) for leaf in leaves] if ON_JAX else []
         signature = (paths, *(tuple(leaf.shape) for leaf in leaves), *places)
         if (trace := self._traces.get(signature)) is None:
-            with _tracing:
+            with _tracing, interrupts.remembered():
                 trace = self._traces[signature] = self._find_trace(signature, arguments)
         return partial(trace, *(arguments if ON_JAX else leaves))
 
@@ -75,7 +80,12 @@ def _trace(
     if not ON_JAX:
         specs = tf.nest.map_structure(lambda a: tf.TensorSpec(a.shape, a.dtype), arguments)
         traced = tf.function(function, jit_compile=xla, autograph=False)
-        call = internals.unchecked_call(traced.get_concrete_function(*specs))
+        concrete = traced.get_concrete_function(*specs)
+        is_pure = all(tensor.dtype.is_numpy_compatible for tensor in concrete.captured_inputs)
+        if xla and is_pure and not accelerator_bytes():
+            call = internals.session_call(concrete)
+            return lambda *leaves: call(list(leaves))
+        call = internals.unchecked_call(concrete)
         return lambda *leaves: call([tf.convert_to_tensor(leaf) for leaf in leaves])
     # Like TensorFlow, compile on the first call, so that two programs can compile side by side.
     executable, lock = cache(jax.jit(function).lower(*arguments).compile), threading.Lock()
@@ -125,6 +135,7 @@ def full_precision() -> Iterator[None]:
 
 
 def to_device(arrays: Any, device: Any = None) -> Any:
+    forks.refuse_stranded_child()
     if ON_JAX:
         return jax.device_put(arrays, device)
     return tf.nest.map_structure(tf.convert_to_tensor, arrays)

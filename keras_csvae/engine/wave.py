@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, partial
+from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import keras
 import numpy as np
 
+from csvae_core import interrupts
 from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Program, Tensor
@@ -69,10 +72,18 @@ class Wave:
         self.read_models()
 
     def __enter__(self) -> Self:
+        self._exits = ExitStack()
+        self._exits.enter_context(interrupts.remembered())
+        self._exits.callback(self._pool.shutdown, cancel_futures=True)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self._exits.__exit__(kind, error, at)
 
     def begin(self, stage: Stage) -> None:
         """Go on to train another stage's weights."""
