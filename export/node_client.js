@@ -1,9 +1,12 @@
 // Score a CSV file in Node.js:  npm install && node node_client.js m.onnx rows.csv
 
 import { readFileSync } from "node:fs";
-import ort from "onnxruntime-node";
 import Papa from "papaparse";
 import { parseCsv, score } from "./scoring.js";
+
+// onnxruntime reads this as it is loaded, which a plain import would do before any statement.
+process.env.ORT_DISABLE_TELEMETRY ??= "1";
+const { default: ort } = await import("onnxruntime-node");
 
 const [model, table] = process.argv.slice(2);
 try {

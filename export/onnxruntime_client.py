@@ -4,7 +4,10 @@ python onnxruntime_client.py m.onnx rows.csv
 """
 
 import json
+import os
 import sys
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads this as it is imported.
 
 import onnxruntime
 from table import print_answers, read_inputs

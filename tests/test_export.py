@@ -1,4 +1,7 @@
+import errno
 import json
+import os
+import shutil
 
 import numpy as np
 import onnx
@@ -13,6 +16,10 @@ from tests.helpers import SMALL, blobs, mixed_table, raw_feed, set_probabilities
 
 OUTPUTS = {"probabilities", "expected_costs", "decision", "blank", "unseen", "out_of_range"}
 FORMATS = pytest.mark.parametrize("format", ["onnx", "saved_model"])
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def exported(model, folder, format, **options):
@@ -87,9 +94,6 @@ def test_the_worked_decisions_and_costs_given_at_serving_time(tmp_path, format):
 def test_a_wrong_export_raises_and_leaves_the_older_files(
     fitted, tmp_path, monkeypatch, format, fault
 ):
-    def contents():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-
     def spoilt(model, given):
         outputs = classify(model, given)
         wrong = {
@@ -102,11 +106,11 @@ def test_a_wrong_export_raises_and_leaves_the_older_files(
     classify = graphs._classify
     if fault == "decision":
         exported(fitted, tmp_path, format)
-    before = contents()
+    before = contents(tmp_path)
     monkeypatch.setattr(graphs, "_classify", spoilt)
     with pytest.raises(ExportError, match=fault):
         fitted.export(tmp_path / format, format=format)
-    assert contents() == before
+    assert contents(tmp_path) == before
 
 
 def test_a_file_that_will_not_load_is_not_kept(fitted, tmp_path, monkeypatch):
@@ -193,7 +197,7 @@ def test_export_refuses_what_it_cannot_do_safely(fitted, fitted_sdae, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "saved_model.pb").touch()
     for attempt, message in [
-        (lambda: export.to_saved_model(fitted, tmp_path), "holds other files"),
+        (lambda: export.to_saved_model(fitted, tmp_path), "no export wrote.*notes.txt"),
         (lambda: export.to_onnx(CSVAEClassifier(), tmp_path / "m.onnx"), "fitted model"),
         (
             lambda: export.to_onnx(fitted_sdae, tmp_path / "m.onnx", part="generator"),
@@ -204,3 +208,80 @@ def test_export_refuses_what_it_cannot_do_safely(fitted, fitted_sdae, tmp_path):
         with pytest.raises(InputError, match=message):
             attempt()
     assert {path.name for path in tmp_path.iterdir()} == {"notes.txt", "saved_model.pb"}
+
+
+@pytest.fixture(scope="module")
+def earlier_exports(fitted_sdae, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("earlier")
+    for format in ("onnx", "saved_model"):
+        fitted_sdae.export(folder / format, format=format)
+    return folder
+
+
+@pytest.mark.parametrize("over_an_export", [False, True])
+@pytest.mark.parametrize(
+    ("format", "name", "text"),
+    [
+        ("saved_model", "saved_model/assets/logo.svg", "mine"),
+        ("saved_model", "saved_model/variables/notes.txt", "mine"),
+        ("saved_model", "saved_model/assets/deep/.hidden", "mine"),
+        ("saved_model", "saved_model/saved_model.pb", "mine"),
+        ("saved_model", "saved_model.json", '{"format_version": 1, "classes": []}'),
+        ("onnx", "onnx.json", "[1, 2]"),
+        ("onnx", "onnx.json", "not JSON"),
+        ("onnx", "onnx", "a,b\n1,2\n"),
+    ],
+)
+def test_an_export_replaces_no_one_elses_file(
+    fitted, earlier_exports, tmp_path, over_an_export, format, name, text
+):
+    if over_an_export:
+        shutil.copytree(earlier_exports, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text(text)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=f"no export wrote.*{name.removesuffix('/.hidden')}"):
+        fitted.export(tmp_path / format, format=format)
+    assert contents(tmp_path) == before
+
+
+def test_an_export_replaces_no_other_programs_model(fitted, tmp_path):
+    module = tf.Module()
+    module.weight = tf.Variable(1.0)
+    tf.saved_model.save(module, str(tmp_path / "saved_model"))
+    onnx.save(onnx.ModelProto(producer_name="another"), tmp_path / "onnx")
+    before = contents(tmp_path)
+    for format in ("onnx", "saved_model"):
+        with pytest.raises(InputError, match="no export wrote"):
+            fitted.export(tmp_path / format, format=format)
+    assert contents(tmp_path) == before
+
+
+@FORMATS
+def test_an_export_replaces_an_earlier_one_that_lost_its_json(
+    fitted, earlier_exports, tmp_path, format
+):
+    shutil.copytree(earlier_exports, tmp_path, dirs_exist_ok=True)
+    (tmp_path / f"{format}.json").unlink()
+    assert exported(fitted, tmp_path, format, part="encoder")[0]["part"] == "encoder"
+
+
+@pytest.mark.parametrize("full_at", ["the model", "the JSON"])
+def test_a_full_disk_is_explained_and_leaves_the_older_export(
+    fitted, earlier_exports, tmp_path, monkeypatch, full_at
+):
+    def fail(*arguments, **options):
+        reason = os.strerror(errno.ENOSPC)
+        if full_at == "the JSON":
+            raise OSError(errno.ENOSPC, reason)
+        raise tf.errors.ResourceExhaustedError(None, None, f"variables.tempstate1; {reason}")
+
+    shutil.copytree(earlier_exports, tmp_path, dirs_exist_ok=True)
+    before = contents(tmp_path)
+    monkeypatch.setattr(
+        *((os, "fsync") if full_at == "the JSON" else (tf.saved_model, "save")), fail
+    )
+    with pytest.raises(OSError, match=r"saved_model was not written.*Free some space") as caught:
+        export.to_saved_model(fitted, tmp_path / "saved_model")
+    assert caught.value.errno == errno.ENOSPC
+    assert contents(tmp_path) == before

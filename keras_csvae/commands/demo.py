@@ -6,7 +6,6 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
@@ -15,6 +14,7 @@ from csvae_core.costs import CostMatrix
 from keras_csvae.estimators import CSVAEClassifier
 from keras_csvae.evaluation.validate import score
 from keras_csvae.export import to_onnx
+from keras_csvae.export.runtime import open_session
 
 
 def demo(arguments: Namespace) -> None:
@@ -34,7 +34,7 @@ def demo(arguments: Namespace) -> None:
         folder = Path(arguments.directory or scratch)
         folder.mkdir(parents=True, exist_ok=True)
         classifier.model_.save(folder / "demo.keras")
-        session = onnxruntime.InferenceSession(to_onnx(classifier, folder / "demo.onnx").path)
+        session = open_session(to_onnx(classifier, folder / "demo.onnx").path)
     card = json.loads(session.get_modelmeta().custom_metadata_map["keras_csvae"])
     feed = {"numeric": X_test[card["numeric"]].to_numpy(np.float32)}
     probabilities, decisions = session.run(["probabilities", "decision"], feed)

@@ -1,19 +1,24 @@
 """ONNX export through tf2onnx."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
-import onnxruntime
 import tensorflow as tf
 import tf2onnx
+from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from csvae_core.errors import ExportError
-from csvae_core.files import PathLike, replacing
-from keras_csvae.export.checks import Arrays, Exported, check, description, sidecar
+from csvae_core.files import PathLike
+from keras_csvae.export.checks import Arrays, Exported, check, description
+from keras_csvae.export.destination import replacing_export
 from keras_csvae.export.graphs import Exportable, Graph, graph_of
 from keras_csvae.export.onnx_text import codes_to_text, text_to_codes
+from keras_csvae.export.runtime import open_session
 
 _OPSET, _TEXT_OPSET, _ML_OPSET = 18, 20, 2  # RegexFullMatch came with opset 20.
+_PRODUCER = "keras-csvae"
 
 
 def to_onnx(
@@ -23,6 +28,7 @@ def to_onnx(
 
     The file is first run in onnxruntime on probe rows with blanks, extremes and unseen
     categories. If it differs from Python, `ExportError` is raised and older files stay whole.
+    Only an earlier export is replaced: any other file of either name is an `InputError`.
 
     Args:
         model: a fitted Keras model or estimator, or the result of `distil`.
@@ -31,15 +37,10 @@ def to_onnx(
             runtimes without strings: 0 for blank, 1 for unseen, then the JSON's categories.
     """
     graph = graph_of(model, part, text)
-    with replacing(sidecar(path)) as card, replacing(path) as draft:
+    with replacing_export(graph, path, _foreign_files) as draft:
         draft.write_bytes(convert(graph).SerializeToString())
-        card.write_text(description(graph), encoding="utf-8")
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
         try:
-            session = onnxruntime.InferenceSession(
-                draft, options, providers=["CPUExecutionProvider"]
-            )
+            session = open_session(draft)
             names = [output.name for output in session.get_outputs()]
 
             def run(feed: Arrays) -> Arrays:
@@ -52,6 +53,15 @@ def to_onnx(
             raise ExportError(
                 f"The exported file does not run in onnxruntime, so it was not kept: {error}"
             ) from error
+
+
+def _foreign_files(file: Path) -> list[Path]:
+    content = file.read_bytes()
+    try:
+        is_export = onnx.ModelProto.FromString(content).producer_name == _PRODUCER
+    except DecodeError:
+        is_export = False
+    return [] if is_export or not content else [file]  # `tempfile` makes empty ones to be filled.
 
 
 def convert(graph: Graph) -> onnx.ModelProto:
@@ -88,7 +98,7 @@ def convert(graph: Graph) -> onnx.ModelProto:
         codes.name, codes.type.tensor_type.elem_type = "categorical", TensorProto.STRING
     first = ["probabilities", "expected_costs", "decision"]
     body.output.sort(key=lambda value: [*first, value.name].index(value.name))
-    proto.ir_version, proto.producer_name = 9, "keras-csvae"
+    proto.ir_version, proto.producer_name = 9, _PRODUCER
     helper.set_model_props(proto, {"keras_csvae": description(graph)})
     onnx.checker.check_model(proto)
     return proto

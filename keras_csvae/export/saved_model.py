@@ -1,18 +1,33 @@
 """SavedModel export, with the same inputs and outputs as ONNX."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from csvae_core.errors import InputError, listing
-from csvae_core.files import PathLike, replacing
-from keras_csvae.export.checks import Arrays, Exported, check, description, sidecar
+from csvae_core.files import PathLike
+from keras_csvae.export.checks import Arrays, Exported, check
+from keras_csvae.export.destination import replacing_export
 from keras_csvae.export.graphs import Exportable, Graph, Tensors, graph_of
 from keras_csvae.layers.inputs import category_codes
 
-_OWN_FILES = ("saved_model.pb", "fingerprint.pb", "variables", "assets")
+_OWN_FOLDERS = ("assets", "variables")
+_OWN_FILES = (
+    "saved_model.pb",
+    "fingerprint.pb",
+    "variables/variables.index",
+    "variables/variables.data-00000-of-00001",
+)
+# The outputs by which an exported classifier, encoder and generator are known.
+_OWN_OUTPUTS = (
+    {"probabilities", "expected_costs", "decision"},
+    {"latent", "novelty"},
+    {"confidence", "valid"},
+)
 
 
 def to_saved_model(
@@ -23,16 +38,10 @@ def to_saved_model(
     A signature has no optional inputs, so beside `serving_default` a classifier has `with_costs`
     and `with_row_costs`.
     """
-    graph, target = graph_of(model, part, text), Path(path)
-    if others := [p.name for p in target.glob("*") if p.name not in _OWN_FILES]:
-        raise InputError(
-            f"{path} holds other files ({listing(others)}), and an export replaces the whole "
-            "folder. Name a new one."
-        )
-    with replacing(sidecar(path)) as card, replacing(path, folder=True) as draft:
+    graph = graph_of(model, part, text)
+    with replacing_export(graph, path, _foreign_files, folder=True) as draft:
         module = _module(graph)
         tf.saved_model.save(module, str(draft), signatures=dict(module.entries))
-        card.write_text(description(graph), encoding="utf-8")
         loaded = tf.saved_model.load(str(draft))
 
         def run(feed: Arrays) -> Arrays:
@@ -52,6 +61,31 @@ def to_saved_model(
             }
 
         return check(graph, run, path)
+
+
+def _foreign_files(folder: Path) -> list[Path]:
+    own_files = _OWN_FILES if _is_export(folder / "saved_model.pb") else ()
+
+    def foreign_in(parent: Path) -> Iterator[Path]:
+        for entry in sorted(parent.iterdir()):
+            name = entry.relative_to(folder).as_posix()
+            if entry.is_symlink():
+                yield entry
+            elif entry.is_dir() and name in _OWN_FOLDERS:
+                yield from foreign_in(entry)
+            elif entry.is_dir() or name not in own_files:
+                yield entry
+
+    return list(foreign_in(folder))
+
+
+def _is_export(file: Path) -> bool:
+    try:
+        graphs = SavedModel.FromString(file.read_bytes()).meta_graphs if file.is_file() else []
+    except DecodeError:
+        return False
+    outputs = [set(graph.signature_def["serving_default"].outputs) for graph in graphs]
+    return any(found >= own for found in outputs for own in _OWN_OUTPUTS)
 
 
 def _module(graph: Graph) -> tf.Module:
