@@ -28,7 +28,7 @@ def main():
             found = cached(
                 "ablation",
                 f"{name}, {variant}",
-                lambda e=estimator, x=x, y=y: tables.out_of_fold(e, x, y, tables.folds(y))[0],
+                lambda e=estimator, x=x, y=y: tables.out_of_fold(e, x, y, tables.folds(x, y))[0],
             )
             scores[name, variant] = tables.scores(y, found)
     show(

@@ -37,7 +37,7 @@ def churn(folder):
     }
     for name, make in rivals.items():  # They train on the costs, and give decisions.
         answers = np.zeros(len(y), int)
-        for train, test in tables.folds(y):
+        for train, test in tables.folds(x, y):
             own = {
                 "tp_cost": tp[train],
                 "fp_cost": fp[train],

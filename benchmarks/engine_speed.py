@@ -32,7 +32,7 @@ FITS = {"one fit": 1, "ten folds": 10, "grid": 700, "sonar": 100}
 
 def seconds_of(case, folder, xla=True):
     x, y = tables.load(Path(folder), "sonar" if "sonar" in case else "alloys")
-    train = tables.folds(y)[0][0]
+    train = tables.folds(x, y)[0][0]
     keras.ops.zeros(1)  # Starts the device, which both sides need.
     paper = CSVAEClassifier.paper(COSTS, random_state=0)
     repeated = RepeatedStratifiedKFold(n_splits=10, n_repeats=10, random_state=0)

@@ -22,7 +22,7 @@ def probabilities(name, model, x, y, seed):
 
     def compute():
         estimator = CSVAEClassifier(random_state=seed) if model == "CSVAE" else MODELS[model]()
-        return tables.out_of_fold(estimator, x, y, tables.folds(y, seed))[0]
+        return tables.out_of_fold(estimator, x, y, tables.folds(x, y, seed))[0]
 
     return cached("suite", f"{name}, {model}, seed {seed}", compute)
 

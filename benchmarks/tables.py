@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
-from sklearn.model_selection import StratifiedKFold
 
 SDAE_PAPER = ["breast", "german", "heart", "ionosphere", "pima", "sonar", "spambase", "wpbc"]
 SUITE = [
@@ -30,9 +29,12 @@ def load(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     return frame.drop(columns="label"), frame["label"].to_numpy(dtype=str)
 
 
-def folds(y: np.ndarray, seed: int = 0) -> list[tuple[np.ndarray, np.ndarray]]:
-    splitter = StratifiedKFold(10 if len(y) < 7000 else 5, shuffle=True, random_state=seed)
-    return list(splitter.split(y, y))
+def folds(x: Any, y: np.ndarray, seed: int = 0) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Stratified folds that keep a row's copies together, the same for every model."""
+    from keras_csvae.evaluation.splits import Experiment
+
+    splits = Experiment(x, y).splits(10 if len(y) < 7000 else 5, seed=seed)
+    return [(split.train, split.test) for split in splits]
 
 
 def scores(

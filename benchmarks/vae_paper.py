@@ -58,7 +58,7 @@ class Study:
         else:
             frame = pd.read_csv(path)
             self.x, self.y = frame.iloc[:, :94], frame["Phase Formation"].to_numpy(str)
-        self.folds = tables.folds(self.y)
+        self.folds = tables.folds(self.x, self.y)
 
     def scores(self, probabilities):
         """Precision, recall and F1 of the most probable class, each for BMG, CRA and RMG."""

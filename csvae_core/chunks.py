@@ -11,6 +11,7 @@ import pandas as pd
 from csvae_core.errors import InputError
 from csvae_core.files import PathLike
 from csvae_core.schema import Schema
+from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame, take_column
 from csvae_core.tables.labels import as_labels, as_weights, class_indices, typed_labels
 from csvae_core.tables.read import BATCH_CELLS, TableFile
@@ -30,7 +31,9 @@ class Chunk:
     def of(
         cls, x: Any, y: Any, weights: Any = None, groups: Any = None, *, classes: Any = None
     ) -> "Chunk":
-        frame, labels = as_frame(x), as_labels(y, classes)
+        index = row_index(x, y, weights)
+        y, weights = aligned(y, index, "y"), aligned(weights, index, "sample_weight")
+        frame, labels, groups = as_frame(x), as_labels(y, classes), aligned(groups, index, "groups")
         if groups is not None:
             groups = pd.factorize(np.asarray(groups).ravel(), sort=True, use_na_sentinel=False)[0]
         for name, values in (("y", labels), ("groups", groups)):
@@ -82,9 +85,12 @@ class LabelledFile:
 
 def is_stream(x: Any) -> bool:
     """Whether `x` yields batches: a tf.data.Dataset, a PyDataset, a generator or a file."""
-    return isinstance(x, Iterator | LabelledFile) or any(
-        hasattr(type(x), name) for name in ("as_numpy_iterator", "on_epoch_end")
-    )
+    return isinstance(x, Iterator | LabelledFile) or is_dataset(x)
+
+
+def is_dataset(x: object) -> bool:
+    """Whether `x` is a tf.data.Dataset or a PyDataset, which can be read again."""
+    return any(hasattr(type(x), name) for name in ("as_numpy_iterator", "on_epoch_end"))
 
 
 def batches(x: Any, steps: int | None = None) -> Iterator[tuple[Any, ...]]:
@@ -108,6 +114,13 @@ def chunk_reader(x: Any, classes: Any, steps: int | None = None) -> Callable[[],
 
     # A generator can be read only once, so its batches are kept.
     return list(read()).__iter__ if isinstance(x, Iterator) else read
+
+
+def read_again(x: Any, classes: Any) -> Chunk | None:
+    """A dataset's first batch on a later pass; None for a stream that has only one."""
+    if hasattr(x, "as_numpy_iterator"):
+        x = x.take(1).repeat(2).skip(1)  # Under a seed, a new iterator would draw the same noise.
+    return next(chunk_reader(x, classes, 1)(), None) if is_dataset(x) else None
 
 
 def batch_rows(features: Any) -> int:

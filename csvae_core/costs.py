@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from csvae_core.errors import InputError, check_choice, check_number, listing
 from csvae_core.files import PathLike
 from csvae_core.tables import parse
+from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.labels import (
     as_labels,
     as_weights,
@@ -107,8 +108,9 @@ class CostMatrix:
     def balanced(cls, y: Any, sample_weight: Any = None) -> "CostMatrix":
         """Price each class's errors by its rarity in `y`: mean cost is 1 - balanced accuracy."""
         labels = as_labels(y)
+        weights = as_weights(aligned(sample_weight, row_index(y), "sample_weight"), len(labels))
         classes = find_classes(labels)
-        totals = np.bincount(class_indices(labels, classes), as_weights(sample_weight, len(labels)))
+        totals = np.bincount(class_indices(labels, classes), weights)
         return resolve_costs("balanced", classes, totals)
 
     @classmethod
@@ -166,7 +168,9 @@ class CostMatrix:
         return Policy(self)
 
     def mean_cost(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
-        true, predicted = as_labels(y_true), as_labels(y_pred)
+        index = row_index(y_true, y_pred)
+        true, predicted = as_labels(y_true), as_labels(aligned(y_pred, index, "y_pred"))
+        sample_weight = aligned(sample_weight, index, "sample_weight")
         if len(true) != len(predicted):
             raise InputError(f"y_true has {len(true):,} rows and y_pred has {len(predicted):,}.")
         costs = self if self.named else self._for_labels(np.concatenate([true, predicted]))
@@ -176,6 +180,8 @@ class CostMatrix:
         return float(np.average(paid, weights=as_weights(sample_weight, len(paid))))
 
     def _for_labels(self, labels: np.ndarray) -> "CostMatrix":
+        if labels.dtype.kind == "b":
+            return self.for_classes(np.array([False, True]))
         positional = set(labels.tolist()) <= set(self.classes.tolist())
         return self if positional else self.for_classes(find_classes(labels))
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from csvae_core.capacity import count_places, ration
 from csvae_core.costs import CostMatrix, Costs, as_costs, resolve_costs
 from csvae_core.errors import InputError, check_number, listing
+from csvae_core.tables.align import aligned
 from csvae_core.tables.labels import class_indices
 from csvae_core.tables.text import find_names
 
@@ -27,7 +28,7 @@ class Policy:
     Args:
         costs: a `CostMatrix` or anything it accepts, "balanced" or "equal"; or costs per row, as
             an array [rows, true, predicted] or as `{true: {predicted: cost}}` in which any cost
-            may be a vector with one value a row.
+            may be a vector with one value a row. A Series is matched to a frame by its index.
         actions: answers that are not classes, each with its cost or `{true: cost}`.
         capacity: the most rows that may get an answer: a count, or a float share of the batch.
             The places go where they save the most.
@@ -65,6 +66,18 @@ class Policy:
         totals = None if class_totals is None else np.asarray(class_totals, dtype=float)
         return replace(self, _classes=names, _class_totals=totals)
 
+    def for_rows(self, index: pd.Index | None) -> "Policy":
+        """The policy with each cost that is a Series in the order of these rows' labels."""
+        if index is None or not self._series:
+            return self
+        return replace(
+            self, costs=_in_order(self.costs, index), actions=_in_order(self.actions, index)
+        )
+
+    @cached_property
+    def _series(self) -> list[pd.Series]:
+        return [*_series_in(self.costs), *_series_in(self.actions)]
+
     @cached_property
     def classes(self) -> np.ndarray:
         """The sorted classes. Columns of probabilities follow them."""
@@ -97,6 +110,10 @@ class Policy:
     @cached_property
     def table(self) -> np.ndarray:
         """Every cost, [rows or 1, true, answer]."""
+        if any(not cost.index.equals(self._series[0].index) for cost in self._series):
+            ordered = self.for_rows(self._series[0].index)
+            if any(a is not b for a, b in zip(ordered._series, self._series, strict=True)):
+                return ordered.table
         table = self._row_costs() if self.is_per_row else self._matrix().values[None]
         actions = [self.actions[name] for name in self.answers[table.shape[2] :] if self.actions]
         columns = [*np.moveaxis(table, 2, 0), *map(self._action_costs, actions)]
@@ -171,7 +188,7 @@ class Policy:
 
         A frame's columns are matched to the classes by name.
         """
-        checked = _aligned(probabilities, self.classes)
+        checked = _by_class(probabilities, self.classes)
         if not self.prevalence:
             return checked
         adjusted = checked * self._prior_ratios(self.prevalence)
@@ -198,7 +215,8 @@ class Policy:
     def expected_costs(self, probabilities: ArrayLike) -> np.ndarray:
         """Each answer's expected cost, [rows, answers]."""
         corrected = self.probabilities(probabilities)
-        table = self.table_for(len(np.atleast_2d(corrected)))
+        index = probabilities.index if isinstance(probabilities, pd.DataFrame) else None
+        table = self.for_rows(index).table_for(len(np.atleast_2d(corrected)))
         if len(table) == 1:
             return np.asarray(corrected @ table[0])
         return np.asarray(np.einsum("rt,rta->ra", corrected, table))
@@ -239,7 +257,7 @@ def decide(
     return np.atleast_1d(policy.decide(probabilities))
 
 
-def _aligned(probabilities: ArrayLike, classes: np.ndarray) -> np.ndarray:
+def _by_class(probabilities: ArrayLike, classes: np.ndarray) -> np.ndarray:
     if isinstance(probabilities, pd.DataFrame):
         order = class_indices(probabilities.columns, classes, "The probabilities' columns")
         probabilities = probabilities.iloc[:, np.argsort(order)]
@@ -250,6 +268,18 @@ def _aligned(probabilities: ArrayLike, classes: np.ndarray) -> np.ndarray:
             f"negative value; got shape {array.shape}."
         )
     return array
+
+
+def _series_in(costs: object) -> list[pd.Series]:
+    if isinstance(costs, Mapping):
+        return [series for cost in costs.values() for series in _series_in(cost)]
+    return [costs] if isinstance(costs, pd.Series) else []
+
+
+def _in_order(costs: Any, index: pd.Index) -> Any:
+    if isinstance(costs, Mapping):
+        return {name: _in_order(cost, index) for name, cost in costs.items()}
+    return aligned(costs, index, "a cost") if isinstance(costs, pd.Series) else costs
 
 
 def _positions(by_name: Mapping[Any, Any], names: np.ndarray, what: str) -> np.ndarray:

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from csvae_core.chunks import LabelledFile
 from csvae_core.costs import Costs
 from csvae_core.errors import check_number
+from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.labels import as_labels
 from keras_csvae.engine.feed import Resampler
@@ -139,7 +140,7 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, callbacks: Any = None
     ) -> Self:
         """Train and calibrate. Rows of one group never fall on both sides of an inner split."""
-        X = self._checked(X, reset=True)
+        X, y = self._checked(X, reset=True), aligned(y, row_index(X), "y")
         if not isinstance(X, LabelledFile):
             if y is None:
                 raise ValueError(
@@ -167,6 +168,12 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
         """The labels of least expected cost, which need not be the most probable ones."""
         check_is_fitted(self)
         return np.asarray(self.model_.decide(self._checked(X, reset=False)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`. For its cost, see `keras_csvae.score`."""
+        index = row_index(X, y)
+        y, sample_weight = aligned(y, index, "y"), aligned(sample_weight, index, "sample_weight")
+        return float(super().score(X, y, sample_weight))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -274,12 +281,14 @@ class CSVAESampler(CSVAESettings, _Wrapper, BaseOverSampler):
 
     def fit(self, X: Any, y: Any, **params: Any) -> Self:
         """Train `model_`, and work out `sampling_strategy_`."""
+        y = aligned(y, row_index(X), "y")
         super().fit(X, y, **params)
         self._train(*self._check_X_y(X, y)[:2])
         return self
 
     def fit_resample(self, X: Any, y: Any, **params: Any) -> tuple[Any, Any]:
         """The rows of `X` followed by the new ones, in the containers that came in."""
+        y = aligned(y, row_index(X), "y")
         return super().fit_resample(X if is_array(X) else as_frame(X), y, **params)
 
     def _check_X_y(self, X: Any, y: Any, accept_sparse: object = None) -> tuple[Any, Any, bool]:

@@ -114,10 +114,10 @@ def test_datasets_may_hold_named_text_columns_or_repeat_for_ever(table):
 def test_a_sorted_file_too_large_for_memory_trains_calibrated(tmp_path, monkeypatch):
     for name, value in {
         "STREAM_CELLS_IN_MEMORY": 5000,
-        "SAMPLE_ROWS": 1500,
         "BLOCK_ROWS": 1000,
     }.items():
         monkeypatch.setattr(data, name, value)
+    monkeypatch.setattr("keras_csvae.engine.sample.SAMPLE_ROWS", 1500)
     monkeypatch.setattr("csvae_core.tables.read.BATCH_CELLS", 4000)
     monkeypatch.setattr("csvae_core.chunks.BATCH_CELLS", 4000)
     frame, labels = mixed_table(5000)

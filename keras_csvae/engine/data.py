@@ -4,7 +4,8 @@ import itertools
 import math
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from csvae_core.chunks import Chunk, batches, chunk_reader
+from csvae_core.copies import chance_matches, find_originals, hash_rows, is_id
 from csvae_core.errors import InputError
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import MAX_CLASSES, find_classes
 from csvae_core.tables.rows import Rows
+from keras_csvae.engine.sample import ClassSample
 
 BLOCK_ROWS, BLOCK_CELLS = 2**16, 2**22
-SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 3_000_000
 STREAM_CELLS_IN_MEMORY = 10_000_000
 
 
@@ -29,40 +31,35 @@ class Source:
     read: Callable[[], Iterator[Chunk]]
     rows: int
     labels: np.ndarray  # The distinct labels.
-    sample: Chunk  # A uniform sample, for the schema and the scaling.
+    sample: Chunk  # For the schema and the scaling; see `ClassSample`.
     whole: Chunk | None  # Every row, if they are in memory.
+    # A pipeline repeats rows to train on them more; in a table, each copy is a case.
+    is_pipeline: bool = False
+    reread: Chunk | None = None  # A pipeline's first batch, on another pass.
 
     @classmethod
     def of_table(cls, chunk: Chunk, seed: int) -> "Source":
-        labels, chunk = pd.unique(chunk.labels), _without_weightless(chunk)
-        most = _sample_size(chunk)
-        sample = chunk
-        if len(chunk) > most:
-            sample = chunk[np.sort(np.random.default_rng(seed).choice(len(chunk), most, False))]
-        return cls([chunk].__iter__, len(chunk), labels, sample, chunk)
+        labels, chunk = _few_enough(pd.unique(chunk.labels)), _without_weightless(chunk)
+        sample = ClassSample(seed)
+        sample.add(chunk)
+        return cls([chunk].__iter__, len(chunk), labels, sample.rows(), chunk)
 
     @classmethod
     def of_stream(cls, read: Callable[[], Iterator[Chunk]], seed: int) -> "Source":
-        random = np.random.default_rng(seed)
-        kept: list[Chunk] = []
-        labels: dict[Any, None] = {}
-        rows, share = 0, 1.0
+        sample, labels = ClassSample(seed), np.empty(0, object)
+        rows, is_large = 0, False
         for chunk in read():
-            labels |= dict.fromkeys(pd.unique(chunk.labels))
-            if len(labels) > MAX_CLASSES:
-                find_classes(list(labels))  # Refuses now, not after the rest of the file.
+            labels = _few_enough(pd.unique(np.append(labels, pd.unique(chunk.labels))))
             rows += len(chunk)
-            kept.append(chunk if share == 1 else chunk[random.random(len(chunk)) < share])
-            if rows * chunk.frame.shape[1] > STREAM_CELLS_IN_MEMORY:
-                while sum(map(len, kept)) > _sample_size(chunk):
-                    kept, share = [c[random.random(len(c)) < 0.7] for c in kept], share * 0.7
-        if not kept:
+            is_large = rows * chunk.frame.shape[1] > STREAM_CELLS_IN_MEMORY
+            sample.add(_without_weightless(chunk))
+            if is_large:
+                sample.thin()
+        if not rows:
             raise InputError("The dataset has no rows.")
-        if share == 1:
-            return cls.of_table(Chunk.join(kept), seed)
-        sample = _without_weightless(Chunk.join(kept))
-        found = np.array(list(labels), dtype=object)
-        return cls(lambda: map(_without_weightless, read()), rows, found, sample, None)
+        if not is_large:
+            return replace(cls.of_table(sample.everything(), seed), labels=labels)
+        return cls(lambda: map(_without_weightless, read()), rows, labels, sample.rows(), None)
 
     @classmethod
     def of_repeating(cls, x: Any, classes: Any, steps: int, epochs: int, seed: int) -> "Source":
@@ -87,8 +84,24 @@ def tell_copies_apart(hashes: np.ndarray) -> np.ndarray:
     return pd.util.hash_array(hashes + copy * np.uint64(0x9E3779B97F4A7C15))
 
 
-def _sample_size(chunk: Chunk) -> int:
-    return min(SAMPLE_ROWS, max(2000, SAMPLE_CELLS // max(1, chunk.frame.shape[1])))
+def cell_bits(rows: Rows) -> list[np.ndarray]:
+    """Each column as integers that are equal where the cells are."""
+    # Adding 0 makes -0.0 and 0.0 alike, and the layout makes each column one run of memory.
+    numeric = np.add(rows.numeric, np.float32(0), order="F")
+    if not np.isfinite(numeric).all():
+        numeric = np.nan_to_num(numeric, copy=False, nan=-1e37)
+    return [*numeric.view(np.int32).T, *rows.codes.T]
+
+
+def cell_hashes(rows: Rows, columns: list[int] | None = None) -> np.ndarray:
+    bits = cell_bits(rows)
+    return hash_rows(bits if columns is None else (bits[index] for index in columns), len(rows))
+
+
+def _few_enough(labels: np.ndarray) -> np.ndarray:
+    if len(labels) > MAX_CLASSES:
+        find_classes(list(labels))  # Refuses now, not after the rest of the file.
+    return labels
 
 
 def _without_weightless(chunk: Chunk) -> Chunk:
@@ -101,27 +114,77 @@ class Blocks:
     """Encoded rows dealt at random into blocks, so that each is a fair sample of a sorted file.
 
     A stream too large for memory is dealt into temporary files, which go when this object does.
+
+    Args:
+        merge_copies: keep only the first of a row's copies, so that no split can part them. It
+            has the weight of them all, unless a pipeline made them.
+
+    Attributes:
+        counts: the rows of each class.
+        totals: their weight.
+        copies: the rows of each class that were merged into others.
     """
 
-    def __init__(self, source: Source, schema: Schema, classes: np.ndarray, seed: int) -> None:
-        self.cells = source.rows * len(schema.used)
-        self._count = math.ceil(max(1, source.rows / BLOCK_ROWS, self.cells / BLOCK_CELLS))
-        self.counts = np.zeros(len(classes), dtype=np.int64)  # Rows in each class.
-        self.totals = np.zeros(len(classes))  # Their weight.
+    def __init__(
+        self,
+        source: Source,
+        schema: Schema,
+        classes: np.ndarray,
+        seed: int,
+        *,
+        merge_copies: bool = False,
+    ) -> None:
+        self._count = math.ceil(
+            max(1, source.rows / BLOCK_ROWS, source.rows * len(schema.used) / BLOCK_CELLS)
+        )
         self.whole: Rows | None = None
         self._folder = None if source.whole is not None else tempfile.TemporaryDirectory()
-        random = np.random.default_rng(seed)
+        self._weights: np.ndarray | None = None  # Of every row, once some have been merged away.
+        self._random, parts, compared = np.random.default_rng(seed), [], None
         for chunk in source.read():
             rows = chunk.encode(schema, classes)
-            np.add.at(self.counts, rows.labels, 1)
-            self.totals += np.bincount(rows.labels, rows.weights, len(classes))
-            self._homes = random.integers(self._count, size=len(rows), dtype=np.uint16)
+            homes = self._random.integers(self._count, size=len(rows), dtype=np.uint16)
+            compared = compared or _columns_without_ids(rows, schema)
+            hashes = cell_hashes(rows, compared) if merge_copies else np.empty(0, np.uint64)
+            parts.append((homes, rows.labels, rows.weights, hashes))
             if self._folder is None:
                 self.whole = rows
             else:
-                self._write(rows)
+                self._write(rows, homes)
+        self._homes, labels, weights, hashes = map(np.concatenate, zip(*parts, strict=True))
+        given = np.bincount(labels, minlength=len(classes))
+        if merge_copies and compared:
+            originals = find_originals(hashes, labels, partial(self._chance, compared))
+            weights = self._merge(originals, weights, add_up=not source.is_pipeline)
+        self.counts = np.bincount(labels[weights > 0], minlength=len(classes))
+        self.totals = np.bincount(labels, weights, len(classes))
+        self.copies = given - self.counts
+        self.cells = int(self.counts.sum()) * len(schema.used)
 
-    def _write(self, rows: Rows) -> None:
+    def _chance(self, columns: list[int], rows: np.ndarray, matches: np.ndarray) -> np.ndarray:
+        sample, expected = _columns(self[0], columns), np.empty(len(rows))
+        for block in np.unique(self._homes[rows]):
+            here = self._homes[rows] == block
+            places = np.flatnonzero(self._homes == block).searchsorted(rows[here])
+            cells = _columns(self[block][places], columns)
+            expected[here] = chance_matches(cells, sample, matches[here], len(self._homes))
+        return expected
+
+    def _merge(self, originals: np.ndarray, weights: np.ndarray, *, add_up: bool) -> np.ndarray:
+        is_original = originals == np.arange(len(originals))
+        if is_original.all():
+            return weights
+        merged = np.bincount(originals, weights, len(weights)) if add_up else weights * is_original
+        merged = merged.astype(np.float32)
+        if self.whole is None:
+            self._weights = merged
+        else:
+            self.whole = replace(self.whole, weights=merged)[is_original]
+            self._count = math.ceil(self._count * is_original.mean())
+            self._homes = self._random.integers(self._count, size=len(self.whole), dtype=np.uint16)
+        return merged
+
+    def _write(self, rows: Rows, homes: np.ndarray) -> None:
         arrays = rows.arrays()
         self._record = np.dtype([(f"f{i}", a.dtype, a.shape[1:]) for i, a in enumerate(arrays)])
         records = np.empty(len(rows), self._record)
@@ -129,7 +192,7 @@ class Blocks:
             records[f"f{index}"] = array
         for block in range(self._count):
             with self._path(block).open("ab") as file:
-                file.write(records[self._homes == block].tobytes())
+                file.write(records[homes == block].tobytes())
 
     def _path(self, block: int) -> Path:
         assert self._folder is not None
@@ -144,4 +207,21 @@ class Blocks:
                 self.whole if self._count == 1 else self.whole[np.flatnonzero(self._homes == block)]
             )
         records = np.fromfile(self._path(block), self._record)
-        return Rows(*(records[name] for name in self._record.names or ()))
+        rows = Rows(*(records[name] for name in self._record.names or ()))
+        if self._weights is None:
+            return rows
+        weights = self._weights[self._homes == block]
+        return replace(rows, weights=weights)[weights > 0]
+
+
+def _columns_without_ids(rows: Rows, schema: Schema) -> list[int]:
+    ids = [
+        column.kind == "number" and is_id(cells)
+        for column, cells in zip(schema.numeric, rows.numeric.T, strict=True)
+    ]
+    return [index for index in range(len(schema.used)) if index >= len(ids) or not ids[index]]
+
+
+def _columns(rows: Rows, chosen: list[int]) -> list[np.ndarray]:
+    every = [*rows.numeric.T, *rows.codes.T]
+    return [every[index] for index in chosen]

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from csvae_core.copies import hash_rows
 from csvae_core.errors import InputError
 from csvae_core.tables.rows import Rows
-from keras_csvae.engine.data import Blocks, tell_copies_apart
+from keras_csvae.engine.data import Blocks, cell_bits, tell_copies_apart
 
 NEVER_HELD_OUT = -1
 _MARKS, _MARKED_ROWS = 16, 2000
@@ -15,14 +16,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 14_000, 2_000_000
 
 def row_draws(rows: Rows, seed: int) -> np.ndarray:
     """A number in [0, 1) for each row that depends on its content, not on its position."""
-    # Adding 0 makes -0.0 and 0.0 alike, and the layout makes each column one run of memory.
-    numeric = np.add(rows.numeric, np.float32(0), order="F")
-    if not np.isfinite(numeric).all():
-        numeric = np.nan_to_num(numeric, copy=False, nan=-1e37)
-    hashes = np.full(len(rows), seed, dtype=np.uint64)
-    for column in (*numeric.view(np.int32).T, *rows.codes.T, rows.labels):
-        hashes = (hashes ^ (hashes >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-        hashes += column.astype(np.uint64)
+    hashes = hash_rows([*cell_bits(rows), rows.labels], len(rows), seed)
     return (tell_copies_apart(hashes) >> np.uint64(11)) / 2.0**53
 
 

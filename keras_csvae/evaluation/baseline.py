@@ -23,7 +23,10 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame = as_frame(X)
-        self.schema_ = Schema.infer(frame, self.columns)
+        self.schema_ = Schema.infer(frame, self.columns, labels=np.asarray(y))
+        if sample_weight is not None:  # The trees' penalties assume that a row weighs about 1.
+            weights = np.asarray(sample_weight, dtype=float)
+            sample_weight = weights / weights[weights > 0].mean()
         few = [len(column.categories) < 250 for column in self.schema_.categorical]
         self.trees_ = HistGradientBoostingClassifier(
             learning_rate=0.05,

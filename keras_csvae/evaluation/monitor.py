@@ -80,7 +80,7 @@ def monitor(model: Fitted, X: Any, y: Any = None) -> Drift:
             "Monitoring needs at least one row, and a model that was fitted or calibrated with its "
             "present weights."
         )
-    size, trained = len(rows), summary["rows"]
+    size, trained = len(rows), summary["rows"] - summary.get("copies", 0)
     columns, alerts = _column_rates(model.schema, rows, trained)
     checks = {}
 

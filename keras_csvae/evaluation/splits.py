@@ -12,9 +12,11 @@ from sklearn.utils import _safe_indexing
 
 from csvae_core.chunks import Chunk
 from csvae_core.columns import learn_column
+from csvae_core.copies import originals_in
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number
 from csvae_core.policy import Policy
+from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.labels import class_indices, find_classes
 from keras_csvae.engine.folds import group_folds
 from keras_csvae.estimators import is_array
@@ -37,7 +39,8 @@ class Experiment:
 
     Attributes:
         labels: each row's index into `classes`.
-        units: which rows vary together, for intervals: a row's group, its period, or itself.
+        units: which rows vary together, for intervals: a row's group, its period, or its
+            copies.
     """
 
     def __init__(
@@ -62,10 +65,11 @@ class Experiment:
             else self.table.weights.astype(float)
         )
         self.totals = np.bincount(self.labels, self.weights, len(self.classes))
+        self._index = row_index(X, y, sample_weight, groups)
+        times = aligned(times, self._index, "times")
         self._moments = None if times is None else _time_ranks(times, len(self.labels))
-        self.units = (
-            np.arange(len(self.labels)) if groups is None else np.asarray(self.table.groups)
-        )
+        self._originals = originals_in(self.table.frame, self.labels)
+        self.units = self._originals if groups is None else np.asarray(self.table.groups)
         if self._moments is not None:
             self.units = _periods(self._moments, 50)
 
@@ -79,7 +83,7 @@ class Experiment:
         return None if self.table.weights is None else self.table.weights[rows]
 
     def policy(self, costs: Costs) -> Policy:
-        return Policy(costs).for_classes(self.classes, self.totals)
+        return Policy(costs).for_classes(self.classes, self.totals).for_rows(self._index)
 
     def outcomes(
         self,
@@ -94,7 +98,10 @@ class Experiment:
         )
 
     def splits(self, cv: Any, repeats: int = 1, seed: int = 0) -> list[Split]:
-        """`cv` is a number of folds, a scikit-learn splitter, or (train, test) pairs."""
+        """`cv` is a number of folds, a scikit-learn splitter, or (train, test) pairs.
+
+        No split trains on a copy of a row that it tests.
+        """
         check_number("repeats", repeats, 1, whole=True)
         check_number("The seed", seed, 0, 2**32 - repeats + 1, whole=True)
         if repeats > 1 and (self._moments is not None or not isinstance(cv, int | np.integer)):
@@ -131,9 +138,19 @@ class Experiment:
                     "A split trains on rows later than those it tests. "
                     "Pass cv as a number of folds."
                 )
+            train = self._without_copies(train, test)
             splits.append(Split(train, test, int(tested[test].max()), self.inner_groups(train)))
             tested[test] += 1
         return splits
+
+    def _without_copies(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        kept = train[~np.isin(self._originals[train], self._originals[test])]
+        if len(train) and not len(kept):
+            raise InputError(
+                "Every training row of a split is a copy of one of its test rows. "
+                "Drop the copies, or pass cv as a number of folds, without groups or times."
+            )
+        return np.asarray(kept)
 
     def inner_groups(self, rows: np.ndarray) -> np.ndarray | None:
         """What an estimator that trains on these rows should keep whole in splits of its own."""
@@ -152,11 +169,14 @@ class Experiment:
             for period in range(1, periods.max() + 1):
                 yield np.flatnonzero(periods < period), np.flatnonzero(periods == period)
             return
-        most = np.bincount(self.labels).max() if groups is None else groups.max() + 1
+        # Without groups, one of each row's copies is dealt, and the rest follow it.
+        stand_ins = self._originals if groups is None else np.arange(len(groups))
+        dealt, places = np.unique(stand_ins, return_inverse=True)
+        splitter, labels = StratifiedKFold, self.labels[dealt]
+        most = np.bincount(labels).max() if groups is None else groups.max() + 1
         if count > most:
             what = "rows in the largest class" if groups is None else "groups"
             raise InputError(f"There are only {most} {what}, too few for {count} folds.")
-        splitter, labels = StratifiedKFold, self.labels
         if groups is not None:
             # The splitter deals given groups in one way only, so a repeat first pairs them anew.
             bundles = min(_MOST_BUNDLES, max(count, (most + 1) // 2) if repeat else most)
@@ -170,7 +190,9 @@ class Experiment:
             pairs = list(
                 splitter(count, shuffle=True, random_state=seed).split(labels, labels, groups)
             )
-        yield from (pair for pair in pairs if len(pair[1]))
+        for _, test in pairs:
+            if (is_tested := np.isin(places, test)).any():
+                yield np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
 
 
 def _time_ranks(times: Any, rows: int) -> np.ndarray:

@@ -85,11 +85,12 @@ def _copy_state(layer: keras.Layer, copy: keras.Layer) -> None:
     for own, copied in pairs:
         if type(own) is type(copied) and not own.trainable:
             copied.trainable = False
-    if not layer.weights:
-        return
-    copy.set_weights(layer.get_weights())
-    for own, copied in zip(layer.weights, copy.weights, strict=True):
-        copied.regularizer, copied.constraint = own.regularizer, own.constraint
+    for own, copied in pairs:
+        # A layer may be only partly built, if it leaves its sublayers to their first call.
+        if own.weights and len(own.weights) == len(copied.weights):
+            copied.set_weights(own.get_weights())
+            for weight, twin in zip(own.weights, copied.weights, strict=True):
+                twin.regularizer, twin.constraint = weight.regularizer, weight.constraint
     for _, copied in pairs:
         if hasattr(copied, "finalize_state"):  # Such as Normalization, which caches its weights.
             copied.finalize_state()

@@ -4,7 +4,7 @@ import numpy as np
 
 from csvae_core.costs import resolve_costs
 from csvae_core.errors import InputError, listing, warn
-from keras_csvae.engine.data import Blocks, Source
+from keras_csvae.engine.data import Source
 from keras_csvae.engine.folds import Folds, has_marks
 from keras_csvae.engine.job import Review
 from keras_csvae.models import fitting, summary
@@ -13,7 +13,7 @@ from keras_csvae.models.network import Network
 
 def calibrate(model: Network, source: Source) -> None:
     record, seed = model.record, fitting.data_seed(model)
-    blocks = Blocks(source, model.schema, model.classes, seed)
+    blocks = fitting.blocks_of(model, source, model.classes)
     if (missing := (blocks.totals == 0) & (model.class_totals > 0)).any():
         raise InputError(f"Calibration needs rows of class {listing(model.classes[missing])} too.")
     folds = Folds(blocks, model.settings.members, seed, None)
@@ -32,7 +32,8 @@ def calibrate(model: Network, source: Source) -> None:
         record.costs = resolve_costs(model.given_costs, model.classes, blocks.totals)
     summary.write_summary(model, blocks, folds, review, out_of_fold=out_of_fold)
     if review and is_flattered and record.summary:
-        del record.summary["oof_log_loss"], record.summary["oof_cost"]
+        for claim in ("oof_log_loss", "oof_cost", "beats_constant"):
+            del record.summary[claim]
         warn(
             "These are the rows that the model was adapted or fitted on, so they cannot show how "
             "sure it should be. Only the class shares were corrected. Calibrate on held-out rows."

@@ -6,7 +6,9 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 
+from csvae_core.copies import originals_in
 from csvae_core.files import PathLike
 from keras_csvae.engine.data import Source
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, WEIGHT, Resampler
@@ -144,6 +146,8 @@ class TableClassifier(EvaluatedNetwork):
         weights = np.tile(rows.weights, (members, 1))
         if self.settings.calibrate and self.record.fold_cuts is not None:
             cuts, draws = np.array(self.record.fold_cuts), row_draws(rows, fitting.data_seed(self))
+            cells = pd.DataFrame(np.hstack([rows.numeric, rows.codes]))
+            draws = draws[originals_in(cells, rows.labels)]
             weights *= folds_by_cuts(cuts, rows, draws) != np.arange(members)[:, None]
         random = np.random.default_rng([self.seed, int(self.optimizer.iterations)])
         inputs: dict[str, Any] = {

@@ -11,6 +11,7 @@ from csvae_core.chunks import Chunk, chunk_reader, frames, is_stream
 from csvae_core.costs import Costs
 from csvae_core.errors import DivergedError, InputError
 from csvae_core.policy import Actions, Policy
+from csvae_core.tables.align import row_index
 from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.feed import WEIGHT, Arrays
@@ -94,7 +95,7 @@ class EvaluatedNetwork(SavedNetwork):
             fill=fill or policy.fill,
             prevalence=prevalence or policy.prevalence,
         )
-        return policy.decide(probabilities)
+        return policy.for_rows(row_index(x)).decide(probabilities)
 
     def labelled_rows(self, data: Any, steps: int | None = None) -> Rows:
         """Encode `validation_data`: a dataset, (x, y) or (x, y, sample_weight)."""

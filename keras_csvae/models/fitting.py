@@ -6,15 +6,27 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from csvae_core.chunks import Chunk, batch_rows, batches, chunk_reader, is_stream
+from csvae_core.chunks import (
+    Chunk,
+    LabelledFile,
+    batch_rows,
+    batches,
+    chunk_reader,
+    is_dataset,
+    is_stream,
+    read_again,
+)
+from csvae_core.copies import originals_in
 from csvae_core.costs import Costs, resolve_costs
 from csvae_core.errors import InputError, check_number, listing
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices, find_classes
+from keras_csvae.engine.augmentation import refuse_augmented
 from keras_csvae.engine.data import Blocks, Source
 from keras_csvae.engine.feed import Feed, Resampler
 from keras_csvae.engine.folds import Folds, row_marks, validation_rows
 from keras_csvae.engine.job import Job
+from keras_csvae.models.leaks import warn_of_leaks
 from keras_csvae.models.network import Network
 from keras_csvae.models.objective import CompiledNetwork
 from keras_csvae.settings import Settings
@@ -53,26 +65,34 @@ def read_source(
             "A dataset brings its own labels and weights: pass no y, sample_weight or groups."
         )
     if steps:
-        return Source.of_repeating(x, classes, steps, epochs or 100, data_seed(model))
-    return Source.of_stream(chunk_reader(x, classes), data_seed(model))
+        source = Source.of_repeating(x, classes, steps, epochs or 100, data_seed(model))
+    else:
+        source = Source.of_stream(chunk_reader(x, classes), data_seed(model))
+    is_pipeline = not isinstance(x, LabelledFile)
+    return replace(source, is_pipeline=is_pipeline, reread=read_again(x, classes))
 
 
 def split_off(
     model: Network, x: Any, y: Any, weights: Any, groups: Any, share: float
 ) -> tuple[Chunk, Chunk]:
-    """Training and validation rows, stratified by class or keeping groups whole."""
+    """Training and validation rows, stratified by class or keeping groups whole; copies too."""
     check_number("validation_split", share, 0, 1)
     if is_stream(x):
         raise InputError("validation_split needs a table. With a dataset, pass validation_data.")
     chunk = Chunk.of(x, y, weights, groups, classes=one_hot_names(model))
     labels = class_indices(chunk.labels, find_classes(chunk.labels))
-    marked = validation_rows(labels, chunk.groups, share, data_seed(model))
-    return chunk[~marked], chunk[marked]
+    originals = originals_in(chunk.frame, labels)
+    if chunk.groups is None:
+        dealt, places = np.unique(originals, return_inverse=True)
+        marked = validation_rows(labels[dealt], None, share, data_seed(model))[places]
+    else:
+        marked = validation_rows(labels, chunk.groups, share, data_seed(model))
+    return chunk[~np.isin(originals, originals[marked])], chunk[marked]
 
 
 def stream_batch_size(x: Any) -> int | None:
     """The batch size that a tf.data.Dataset or a PyDataset was given."""
-    if hasattr(x, "as_numpy_iterator") or hasattr(x, "on_epoch_end"):
+    if is_dataset(x):
         return next((batch_rows(batch[0]) for batch in batches(x, 1)), None)
     return None
 
@@ -83,28 +103,50 @@ def adapt_to_columns(model: Network, source: Source) -> None:
         return
     if not len(source.sample):
         raise InputError("There are no rows to learn from, or every sample_weight is zero.")
-    frame = source.sample.frame
+    sample = _without_copies(source.sample) if model.settings.calibrate else source.sample
     schema = model.record.schema or Schema.infer(
-        frame, model.settings.columns, source.rows, labels=source.sample.labels
+        sample.frame,
+        model.settings.columns,
+        source.rows,
+        labels=sample.labels,
+        weights=sample.weights,
     )
-    rows = schema.encode(frame)
+    rows = schema.encode(sample.frame)
     if model.record.schema is None:
         model.build_for_columns(schema)
     smooth = model.scaler.adapt(rows)
     if model.encoder.embedding is not None:
-        model.encoder.embedding.adapt(source.rows, smooth)
+        model.encoder.embedding.adapt(source.rows * len(sample) // len(source.sample), smooth)
+
+
+def _without_copies(sample: Chunk) -> Chunk:
+    """Copies would make an id look like a feature, and one row's value like a category."""
+    is_original = originals_in(sample.frame, sample.labels) == np.arange(len(sample))
+    return sample if is_original.all() else sample[is_original]
+
+
+def blocks_of(model: Network, source: Source, classes: np.ndarray) -> Blocks:
+    """The encoded rows. A model that holds some out must not meet them again as copies."""
+    holds_out = model.settings.calibrate
+    blocks = Blocks(source, model.schema, classes, data_seed(model), merge_copies=holds_out)
+    if holds_out and source.is_pipeline and blocks.counts.any():
+        reread = model.schema.encode(source.reread.frame) if source.reread else None
+        refuse_augmented(blocks, reread)
+    return blocks
 
 
 def adapt(model: Network, source: Source) -> Blocks:
     """Encode the rows. The first time, also learn the columns, classes and costs, and build."""
     record = model.record
     if record.costs is not None and model.scaler.is_adapted:
-        return Blocks(source, model.schema, model.classes, data_seed(model))
+        blocks = blocks_of(model, source, model.classes)
+        model.schema.warn_if_broken(blocks[0])  # The first fit's scaling stays.
+        return blocks
     named = one_hot_names(model)
     classes = find_classes(source.labels if named is None else named)
     resolve_costs(model.given_costs, classes, np.ones(len(classes)))  # Refuses wrong names early.
     adapt_to_columns(model, source)
-    blocks = Blocks(source, model.schema, classes, data_seed(model))
+    blocks = blocks_of(model, source, classes)
     if np.count_nonzero(blocks.totals) < 2:
         raise InputError(
             f"Only one class, {listing(classes[blocks.totals > 0])}, has rows with any weight."
@@ -140,6 +182,7 @@ def make_job(
     model.warn_of_shared_weights()
     cuts = None if record.fold_cuts is None else np.array(record.fold_cuts)
     folds = Folds(blocks, settings.members, data_seed(model), cuts)
+    warn_of_leaks(model.schema, folds.sample)
     record.is_trained = True
     if folds.cuts is not None:
         record.fold_cuts = folds.cuts.tolist()

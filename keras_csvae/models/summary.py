@@ -40,6 +40,19 @@ def decision_rates(model: Network, confusion: np.ndarray) -> dict[str, float]:
     }
 
 
+def beats_constant(rows: Rows, probabilities: np.ndarray) -> bool:
+    """Whether the log loss is lower, by a standard error, than that of the class shares."""
+    weights = rows.weights / rows.weights.sum(dtype=float)
+    own = np.maximum(probabilities[np.arange(len(rows)), rows.labels], 1e-30)
+    gains = np.log(own / np.bincount(rows.labels, weights)[rows.labels])
+    gain = weights @ gains
+    # Within each class, since the sample takes a set number of rows from each.
+    means = np.bincount(rows.labels, weights * gains) / np.maximum(
+        np.bincount(rows.labels, weights), 1e-30
+    )
+    return bool(gain > 1e-6 + np.linalg.norm(weights * (gains - means[rows.labels])))
+
+
 def write_summary(
     model: Network,
     blocks: Blocks,
@@ -56,7 +69,9 @@ def write_summary(
         facts: more for the summary.
     """
     rows = folds.judged if review and out_of_fold else folds.sample
-    summary = {"rows": int(blocks.counts.sum()), "class_rows": blocks.counts.tolist()} | facts
+    given = blocks.counts + blocks.copies
+    summary = {"rows": int(given.sum()), "class_rows": given.tolist()} | facts
+    summary["copies"] = int(blocks.copies.sum())
     if review is None:  # Nothing was held out, so the training rows must show the mix of answers.
         confusion = confusion_of(
             model.policy, rows, backend.run_once(model.probabilities, rows.inputs())
@@ -64,6 +79,7 @@ def write_summary(
     else:
         confusion = confusion_of(model.policy, rows, review.probabilities)
         summary |= {"oof_log_loss": review.log_loss, "oof_cost": mean_cost(model, confusion)}
+        summary["beats_constant"] = beats_constant(rows, review.probabilities)
     summary["decision_shares"] = (confusion.sum(axis=0) / confusion.sum()).tolist()
     held_out = np.zeros((len(folds.held_out), len(folds.sample)), bool)
     for member, held in enumerate(folds.held_out if review and out_of_fold else []):
@@ -83,7 +99,13 @@ def warn_of_surprises(model: Network, blocks: Blocks, unjudged: np.ndarray) -> N
             f"{class_sizes(classes[small], blocks.counts[small])}. "
             "Do not rely on their probabilities."
         )
-    if "oof_cost" in summary:
+    if not summary.get("beats_constant", True):
+        warn(
+            "On held-out rows the model is no better than a constant, which gives every row the "
+            "classes' shares. The columns may say nothing of the label, the rows and labels may "
+            "be out of step, or there may be too few rows or epochs."
+        )
+    elif "oof_cost" in summary:
         shares, answered = blocks.totals / blocks.totals.sum(), np.array(summary["decision_shares"])
         for note in neglected_classes(classes[~small], shares[~small], answered[~small]):
             warn(note)
