@@ -81,12 +81,22 @@ class CostMatrix:
         return costs
 
     @classmethod
-    def from_file(cls, path: PathLike, *, alpha: float = 2.0, low: float = 1.0) -> "CostMatrix":
+    def from_file(
+        cls,
+        path: PathLike,
+        *,
+        alpha: float = 2.0,
+        low: float = 1.0,
+        encoding: str | None = None,
+        sep: str | None = None,
+        sheet: str | None = None,
+    ) -> "CostMatrix":
         """Read a grid with true classes down the first column and predicted ones across the top.
 
         Its cells are numbers, or level words that `alpha` and `low` price as in `from_levels`.
+        The other options are those of `read_table`.
         """
-        table = read_table(path)
+        table = read_table(path, encoding=encoding, sep=sep, sheet=sheet, header=True)
         # The true classes are in the column whose cells repeat the header; as a rule the first.
         headers = set(map(fold, table.columns))
         side = max(

@@ -1,5 +1,8 @@
+import gc
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -8,6 +11,8 @@ import onnxruntime
 import pandas as pd
 import pytest
 
+from csvae_core.command import describe
+from csvae_core.files import replacing
 from keras_csvae import CSVAE, load_model
 from tests.helpers import (
     COSTS,
@@ -192,6 +197,12 @@ def test_tune_generate_export_monitor_and_costs(command, folder):
         ("predict data.csv data.csv", "not a whole keras-csvae model"),
         ("predict m.keras costs.csv -o out.csv", "no column 'amount'"),
         ("predict m.keras data.csv -o data.csv", "already an input"),
+        ("predict m.keras data.csv -o out.json", "End the name in .csv"),
+        ("export m.keras -o data.csv", "would hold an exported model"),
+        ("evaluate data.csv --target label --report costs.csv", "would hold an HTML page"),
+        ("monitor m.keras data.csv --sheet Data", "sheet does not apply"),
+        ("export m.keras --compact data.csv --encoding ascii -o m.onnx", "is not ascii"),
+        ("fit data.csv --target label --encoding ascii -o m.keras", "is not ascii"),
         ("export m.keras -o m.keras", "already an input"),
         ("generate m.keras --label x -n 1", "the classes are"),
         ("evaluate data.csv --target label --time city", "must give each row a time"),
@@ -212,6 +223,108 @@ def test_an_interrupt_exits_cleanly(command, folder, monkeypatch):
     monkeypatch.setattr(CSVAE, "fit", interrupt)
     status, _, err = command("fit", "data.csv", "--target", "label", "-o", "m.keras")
     assert (status, err.count("\n")) == (130, 1)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="signals")
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize("collecting", [False, True])
+def test_a_signal_stops_the_command_and_leaves_no_draft(
+    command, tmp_path, monkeypatch, number, status, collecting
+):
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(number)
+
+    def work(arguments):
+        with replacing(tmp_path / "out.csv") as draft:
+            draft.write_text("half")
+            if collecting:
+                cycle = Garbage()
+                cycle.itself = cycle
+                del cycle
+                gc.collect(0)
+            else:
+                signal.raise_signal(number)
+
+    monkeypatch.setattr(describe, "describe", work)
+    assert command("describe", "data.csv")[0] == status
+    assert not list(tmp_path.iterdir())
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_the_nth_answer_is_that_of_the_nth_row(command, folder):
+    header, *rows = (folder / "data.csv").read_text("utf-8").splitlines()
+    clean = command("predict", "m.keras", "data.csv")[1].splitlines()
+    spaced = [header, *rows[:3], ",,,,,,", *rows[3:], ",,,,,,"]
+    (folder / "spaced.csv").write_text("\n".join(spaced), "utf-8")
+    _, out, err = command("predict", "m.keras", "spaced.csv")
+    assert out.splitlines() == [*clean[:4], ",,,", *clean[4:]]
+    assert "rows 4, 602 (empty)" in err
+    options = ["--row-numbers", "--capacity", "fraud", "9", "-o", "out.parquet"]
+    assert command("predict", "m.keras", "spaced.csv", *options)[0] == 0
+    answers = pd.read_parquet("out.parquet")
+    assert answers["row"].tolist() == list(range(1, 602))
+    assert answers.loc[answers["decision"].isna(), "row"].tolist() == [4]
+
+
+def test_a_file_without_a_header_is_trained_on_and_answered(command, folder, table):
+    frame, labels = table
+    frame.to_csv("bare.csv", header=False, index=False)
+    frame.set_axis(labels).to_csv("labelled.csv", header=False)
+    assert "--no-header" in command("predict", "m.keras", "bare.csv")[2]
+    named = command("predict", "m.keras", "data.csv")[1]
+    assert command("predict", "m.keras", "bare.csv", "--no-header")[1] == named
+    fit = ["fit", "labelled.csv", "--no-header", "--target", 0, *QUICK, "-o", "n.keras"]
+    assert "600 rows" in command(*fit)[2]
+    answers = command("predict", "n.keras", "bare.csv", "--no-header")[1]
+    assert len(read(answers)) == 600
+    assert command("predict", "n.keras", "labelled.csv", "--no-header")[1] == answers
+
+
+def test_an_input_is_not_replaced_under_another_name(command, folder, monkeypatch):
+    os.link("data.csv", "same.csv")
+    assert "already an input" in command("predict", "m.keras", "data.csv", "-o", "same.csv")[2]
+    with (folder / "data.csv").open() as redirected:
+        monkeypatch.setattr(sys, "stdin", redirected)
+        assert "already an input" in command("predict", "m.keras", "-", "-o", "data.csv")[2]
+    (folder / "costs.csv").chmod(0o444)
+    assert "read-only" in command("predict", "m.keras", "data.csv", "-o", "costs.csv")[2]
+
+
+def test_escape_codes_never_reach_a_terminal(command, folder, table, monkeypatch):
+    code = "\x1b[2J\x9b"
+    frame = table[0].assign(city=code + table[0]["city"], label=[code + y for y in table[1]])
+    frame.rename(columns={"age": f"{code}age"}).to_csv("odd.csv", index=False)
+    grid = COSTS.to_frame().add_prefix(code).add_prefix(code, axis=0)
+    grid.to_csv("odd_costs.csv")
+    for line in [
+        ["describe", "odd.csv", "--target", "label"],
+        ["costs", "odd_costs.csv"],
+        ["fit", "odd.csv", "--target", "label", *QUICK, "-o", "odd.keras"],
+        ["evaluate", "odd.csv", "--target", "label", "--model", "odd.keras"],
+        ["monitor", "odd.keras", "odd.csv", "--target", "label"],
+        ["predict", "odd.keras", "odd.csv", "--keep", "city"],
+    ]:
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+        status, out, err = command(*line)
+        assert status == 0
+        assert not {"\x1b", "\x9b"} & set(out + err), line
+
+
+def test_describe_shows_the_guesses_without_keras(tmp_path, table):
+    frame = table[0].assign(label=table[1], city="Zürich")
+    frame.to_csv(tmp_path / "t.csv", sep=";", encoding="cp1252", index=False)
+    script = """
+import sys
+sys.modules["keras"] = None
+from csvae_core.command import main
+sys.exit(main(["describe", "t.csv", "--target", "label", "--category", "age"]))
+"""
+    shown = " ".join(python("-c", script, cwd=tmp_path).split())
+    for guess in ["encoding cp1252", "separator ';'", "rows 600", "'amount': number"]:
+        assert guess in shown
+    assert "'age': category" in shown
+    assert f"'fraud' {sum(table[1] == 'fraud')} rows" in shown
 
 
 def test_help_and_usage_errors_import_nothing_heavy():

@@ -25,6 +25,7 @@ SCRIPTS = {
 }
 # Imports run down this list and never up.
 LAYERS = [
+    "csvae_core.terminal",
     *(f"csvae_core.{name}" for name in ("errors", "files", "progress", "tables", "columns")),
     "csvae_core.interrupts",
     *(f"csvae_core.{name}" for name in ("schema", "chunks", "costs", "capacity", "policy")),

@@ -2,16 +2,26 @@ import csv
 import gzip
 import io
 import os
+import sys
+import tempfile
+import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
 
+from csvae_core.errors import DataWarning, InputError
 from csvae_core.files import replacing
 from csvae_core.schema import Schema
+from csvae_core.tables import read
 from csvae_core.tables.labels import typed_labels
-from csvae_core.tables.write import write_csv
-from keras_csvae import InputError, read_table
+from csvae_core.tables.read import TableFile, read_table
+from csvae_core.tables.write import write_table
 
 CLEAN = """city,code,amount,rate,label
 Zürich,007,1234.5,0.25,yes
@@ -33,6 +43,13 @@ SAVED_AS = {
         "label\n", "label\n-,,-,-,\n"
     ).encode(),
     "typeset.csv": CLEAN.replace("2 Road", "2\xa0 Road").encode(),
+    "windows on a mac.csv": CLEAN.replace("\n", "\r").encode("cp1252"),
+    "big-endian.csv": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "text.xls": CLEAN.replace(",", "\t").encode(),
+    "grouped.csv": f"Where,,Money,Money,Result\n{CLEAN}".encode(),
+    "joined.csv": CLEAN.replace("Oslo", "city,code,amount,rate,label\nOslo").encode(),
+    "summed.csv": f"{CLEAN}Total,,1214.25,,\n".encode(),
+    "padded quotes.csv": CLEAN.replace("Oslo,007,", '"Oslo" , "007" ,').encode(),
     "spaced.csv": CLEAN.replace(",", " , ").replace(" ,  , ", ",?,").encode(),
 }
 
@@ -83,6 +100,225 @@ def test_a_damaged_file_is_refused_with_the_cause(tmp_path, name, content, messa
         read_table(tmp_path / name)
 
 
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="t.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture(params=["one batch", "many batches"])
+def batches(request, monkeypatch):
+    if request.param == "many batches":
+        monkeypatch.setattr(read, "BATCH_CELLS", 1)
+
+
+def cells(frame):
+    return frame.fillna("").to_numpy().tolist()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("rows", [1, 40_000])
+def test_an_accent_is_read_however_late_it_comes(saved, encoding, end, rows):
+    last = ["Zürich", "„groß“ – 5 €"]
+    text = end.join(["BMI,note", *["Oslo,plain"] * rows, ",".join(last), ""])
+    frame = read_table(saved(text.encode(encoding)))
+    assert (frame.columns.tolist(), cells(frame)[-1]) == (["BMI", "note"], last)
+
+
+@pytest.mark.parametrize("city", ["Zürich", "東京", "Łódź"])
+@pytest.mark.parametrize("stray", [2, 500, 30_001])
+def test_a_windows_byte_in_utf8_is_refused_by_its_line(saved, city, stray):
+    lines = [b"city,note", *[f"{city},plain".encode()] * 30_000]
+    lines[stray - 1] = b"Oslo,caf\xe9"
+    with pytest.raises(InputError, match=f"line {stray} is not utf-8 .*--encoding"):
+        read_table(saved(b"\n".join(lines)))
+
+
+def test_options_say_what_no_reader_can_know(saved):
+    path = saved("Москва:1\nТверь:2\n".encode("cp1251"))
+    frame = read_table(path, encoding="cp1251", sep=":", header=False)
+    assert (frame.columns.tolist(), cells(frame)) == ([0, 1], [["Москва", "1"], ["Тверь", "2"]])
+    for options, message in [
+        ({"encoding": "utf-8"}, "line 1 is not utf-8"),
+        ({"encoding": "klingon"}, "no encoding 'klingon'"),
+        ({"sep": "::"}, "one character"),
+        ({"sheet": "Data"}, "sheet does not apply"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_table(path, **options)
+
+
+@pytest.mark.usefixtures("batches")
+@pytest.mark.parametrize("column", [0, 1, 2])
+@pytest.mark.parametrize("later", ["x", '"Big" Jim', '12"'])
+def test_a_stray_quote_never_swallows_rows(saved, column, later):
+    rows = [[f"r{number}", "b", "c"] for number in range(1, 1501)]
+    rows[100][column], rows[900][column] = '"open', later
+    lines = [["id", "x", "y"], *rows]
+    with pytest.raises(InputError, match="line 102 opens a quote"):
+        read_table(saved("\n".join(map(",".join, lines))))
+    assert cells(read_table(saved("\n".join(map("\t".join, lines))))) == rows
+
+
+CELLS = st.text('ab1 ,;\t|"\né', max_size=5).map(lambda text: f"x{text}x")
+
+
+@given(
+    rows=st.lists(st.lists(CELLS, min_size=4, max_size=4), min_size=1, max_size=8),
+    sep=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    batch=st.sampled_from([1, 10**6]),
+)
+def test_what_a_csv_writer_wrote_is_read_back(tmp_path, monkeypatch, rows, sep, quoting, batch):
+    monkeypatch.setattr(read, "BATCH_CELLS", batch)
+    rows = rows * 60
+    with (tmp_path / "t.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=sep, quoting=quoting).writerows([list("pqrs"), *rows])
+    frame = read_table(tmp_path / "t.csv")
+    assert (cells(frame), frame.attrs["delimiter"]) == (rows, sep)
+
+
+@pytest.mark.usefixtures("batches")
+def test_each_row_keeps_its_number_and_is_read_or_reported(saved):
+    rows = [f"{number},NA" for number in range(1, 1001)]
+    rows[0], rows[4], rows[699], rows[800], rows[999] = "--,--", ",", " , ", "-,-", "Total,"
+    with pytest.warns(DataWarning) as notes:
+        frame = read_table(saved("\n".join(["Claims", "n,region", *rows, *[","] * 900])))
+    assert frame.index.tolist() == [n for n in range(2, 1000) if n not in (5, 700)]
+    assert cells(frame.loc[[701, 801]]) == [["701", "NA"], ["-", "-"]]
+    for part in ["'Claims'", "row 1 (a rule", "rows 5, 700, 1001,", "894 more", "1000 (totals)"]:
+        assert part in str(notes[0].message)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,0,1.5,ok\n1,0,2.5,ok\n0,1,0.5,fraud\n",
+        "5.1,3.5,setosa\n4.9,3.0,setosa\n7.0,3.2,versicolor\n",
+        "A17,2024-01-31,,Oslo\nA18,2024-02-01,3,Oslo\nB2,2024-02-07,4,Rome\n",
+        "red,round,yes\nred,long,no\ngreen,round,no\nred,round,yes\ngreen,long,yes\n",
+    ],
+)
+def test_a_first_row_of_data_is_not_taken_for_names(saved, text):
+    with pytest.raises(InputError, match="--no-header"):
+        read_table(saved(text))
+    assert cells(read_table(saved(text), header=False)) == list(csv.reader(text.splitlines()))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,2\n0,1,1\n1,0,2\n",
+        "2023,2024,label\n1.5,2.5,ok\n3,1,ok\n",
+        "age,fraud\n30,fraud\n41,ok\n52,fraud\n",
+        "tags,more\na|b|c|d,e|f|g|h\na|c|d|e,b|f|g|h\n",
+        "a,b\nx,y\nz,y\na,b\nx,w\n",
+    ],
+)
+def test_names_that_resemble_data_are_still_the_header(saved, text):
+    assert read_table(saved(text)).columns.tolist() == text.split()[0].split(",")
+
+
+def test_a_long_cell_is_read_and_a_bad_file_changes_nothing_for_the_next(saved, tmp_path):
+    limit, long = csv.field_size_limit(), "word, " * 40_000 + "end"
+    with pytest.raises(InputError, match="opens a quote"):
+        read_table(saved(f'a,b\n1,"{long}\n'))
+    (tmp_path / "year=2024").mkdir()
+    path = saved(f'Title\na,b\n1,"{long}"\n', "year=2024/t.csv")
+    assert (cells(read_table(path)), csv.field_size_limit()) == ([["1", long]], limit)
+
+
+@pytest.mark.parametrize("ending", ["csv", "csv.gz", "parquet", "xlsx"])
+def test_standard_input_is_read_twice_and_leaves_no_named_copy(tmp_path, monkeypatch, ending):
+    write_table([pd.DataFrame({"a": ["x", "y"]})], tmp_path / f"t.{ending}")
+    piped = io.BytesIO((tmp_path / f"t.{ending}").read_bytes())
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped))
+    file = TableFile("-")
+    assert cells(file.read()) == cells(file.read()) == [["x"], ["y"]]
+    assert os.name != "posix" or not list((tmp_path / "scratch").iterdir())
+
+
+def test_parquet_keeps_long_ids_beside_a_null_and_a_named_range(tmp_path, monkeypatch):
+    monkeypatch.setattr(read, "BATCH_CELLS", 2)
+    ids = [1234567890123456789, None, 1234567890123456790, 7]
+    parquet.write_table(pa.table({"id": ids, "x": [1, 2, 3, 4]}), tmp_path / "ids.parquet")
+    write_table(TableFile(tmp_path / "ids.parquet").frames(), tmp_path / "ids.csv")
+    assert read_table(tmp_path / "ids.csv")["id"].dropna().map(int).tolist() == [ids[0], *ids[2:]]
+    ranged = pd.DataFrame({"x": range(5)}, pd.RangeIndex(10, 20, 2, name="claim"))
+    ranged.to_parquet(tmp_path / "range.parquet")
+    assert read_table(tmp_path / "range.parquet")["claim"].tolist() == [10, 12, 14, 16, 18]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_hidden_sheet_is_read_only_by_name_and_errors_are_not_blanks(tmp_path):
+    shown, hidden = [["a", "b"], [1, "#DIV/0!"]], [["c", "d"], *[[1, "=1+1"]] * 9]
+    path = workbook(tmp_path / "t.xlsx", shown=shown, hidden=hidden)
+    assert cells(read_table(path)) == [["1", "#DIV/0!"]]
+    with pytest.raises(InputError, match="B2 of sheet 'hidden' holds a formula with no stored"):
+        read_table(path, sheet="Hidden")
+    with pytest.raises(InputError, match="sheets are 'shown', 'hidden'"):
+        read_table(path, sheet="absent")
+
+
+def test_a_formula_gives_its_stored_value_even_if_that_is_empty(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", data=[["a", "b"], [1, "=1+1"], [2, "=T(1)"]])
+    with zipfile.ZipFile(path) as bare, zipfile.ZipFile(tmp_path / "stored.xlsx", "w") as stored:
+        for name in bare.namelist():
+            part = bare.read(name).replace(b"<v />", b"<v></v>").replace(b"<v/>", b"<v></v>")
+            part = part.replace(b"1+1</f><v>", b"1+1</f><v>2")
+            stored.writestr(name, part.replace(b'r="B3"', b'r="B3" t="str"'))
+    assert cells(read_table(tmp_path / "stored.xlsx")) == [["1", "2"], ["2", ""]]
+
+
+def test_a_cell_merged_down_fills_its_rows(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", data=[[], [None, "city", "n"], [None, "Oslo", 1]])
+    book = openpyxl.load_workbook(path)
+    book.active["C4"] = 2
+    book.active.merge_cells("B3:B4")
+    book.save(path)
+    assert cells(read_table(path)) == [["Oslo", "1"], ["Oslo", "2"]]
+
+
+@pytest.mark.parametrize(
+    ("ending", "reader"),
+    [
+        ("csv.gz", pd.read_csv),
+        ("TSV", pd.read_table),
+        ("parquet", pd.read_parquet),
+        ("xlsx", pd.read_excel),
+    ],
+)
+def test_a_table_is_written_as_its_ending_says(tmp_path, ending, reader):
+    first = pd.DataFrame({"city": [None], "n": [1], "p": np.float32([0.25])})
+    second = pd.DataFrame({"city": ["Zürich,\tCH"], "n": [2], "p": np.float32([0.5])})
+    write_table([first, second], tmp_path / f"t.{ending}")
+    assert cells(reader(tmp_path / f"t.{ending}")) == [["", 1, 0.25], ["Zürich,\tCH", 2, 0.5]]
+
+
+def test_a_sheet_keeps_formulas_and_long_ids_as_text(tmp_path):
+    write_table([pd.DataFrame({"=a": ["=1+1"], "id": [2**60]})], tmp_path / "t.xlsx")
+    written = [cell for row in openpyxl.load_workbook(tmp_path / "t.xlsx").active for cell in row]
+    assert [cell.value for cell in written] == ["=a", "id", "=1+1", str(2**60)]
+    assert {cell.data_type for cell in written} == {"s"}
+
+
 def test_labels_take_their_commonest_spelling_or_become_integers():
     assert typed_labels(pd.Series(["YES ", "yes", "no", "yes"])).tolist() == [
         "yes",
@@ -97,7 +333,7 @@ def test_labels_take_their_commonest_spelling_or_become_integers():
 
 def test_written_text_cannot_run_as_a_formula(tmp_path):
     texts = ["=1+1", "@SUM(A1)", "-2+3", ' +cmd|"x",y', "-1", "plain\nlines"]
-    write_csv([pd.DataFrame({"=name": texts, "n": -np.arange(6.0)})], tmp_path / "out.csv")
+    write_table([pd.DataFrame({"=name": texts, "n": -np.arange(6.0)})], tmp_path / "out.csv")
     with (tmp_path / "out.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["'=name", "n"]

@@ -10,11 +10,15 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from csvae_core.command.parser import USER_ERROR, build_parser
+from csvae_core.command.signals import Terminated, stopping_cleanly
+from csvae_core.terminal import say
 
 INTERRUPTED, BROKEN_PIPE = 130, 141
+_SIGNALLED = 128  # Shells add this to the number of the signal that ended a process.
 # The module whose function of that name runs a command. It is loaded only then.
 _HOMES = {
     "costs": "csvae_core.command.costs",
+    "describe": "csvae_core.command.describe",
     "demo": "keras_csvae.commands.demo",
     **dict.fromkeys(["fit", "evaluate", "tune"], "keras_csvae.commands.train"),
     **dict.fromkeys(["predict", "generate", "export", "monitor"], "keras_csvae.commands.use"),
@@ -36,7 +40,7 @@ def _native_notices_hidden() -> Iterator[None]:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"keras-csvae: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    say(f"keras-csvae: {kind}: {' '.join(str(message).split())}")
 
 
 def _run(arguments: Namespace) -> int:
@@ -71,7 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):  # Results are UTF-8 whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     try:
-        return _run(arguments)
-    except KeyboardInterrupt:
+        with stopping_cleanly():
+            return _run(arguments)
+    except KeyboardInterrupt as stop:
         _say("stopped", "interrupted; older files are as they were.")
-        return INTERRUPTED
+        return _SIGNALLED + stop.number if isinstance(stop, Terminated) else INTERRUPTED

@@ -3,14 +3,48 @@
 import argparse
 from typing import NoReturn
 
+from csvae_core.terminal import printable
+
 USER_ERROR = 2
 DECLARED_KINDS = ("category", "number", "date", "ignore")  # Each is an option; the last one wins.
 _TABLE = "a CSV or TSV file (also gzipped), Parquet or xlsx; - reads standard input"
+_OUTPUT = "a .csv, .tsv, .csv.gz, .parquet or .xlsx file (default: CSV on standard output)"
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(USER_ERROR, f"keras-csvae: error: {message} (see {self.prog} --help)\n")
+        self.exit(
+            USER_ERROR, f"keras-csvae: error: {printable(message)} (see {self.prog} --help)\n"
+        )
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=_TABLE)
+    _add_reading(parser)
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading DATA")
+    group.add_argument(
+        "--encoding", metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or Windows-1252)"
+    )
+    group.add_argument(
+        "--sep", metavar="CHAR", help="a character, or tab (default: comma, semicolon, tab or bar)"
+    )
+    group.add_argument("--sheet", metavar="NAME", help="default: the largest that is not hidden")
+    group.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether a row names the columns; if none does, they are numbered from 0",
+    )
+
+
+def _add_kinds(parser: argparse.ArgumentParser) -> None:
+    for kind in DECLARED_KINDS:
+        action = "leave this column out" if kind == "ignore" else f"read this column as a {kind}"
+        parser.add_argument(
+            f"--{kind}", action="append", default=[], metavar="COL", help=f"{action}; repeatable"
+        )
 
 
 def _add_costs(parser: argparse.ArgumentParser, default: str) -> None:
@@ -53,7 +87,7 @@ def _add_row_costs(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote-sdae") -> None:
-    parser.add_argument("data", metavar="DATA", help=_TABLE)
+    _add_data(parser)
     parser.add_argument("--target", required=True, metavar="COL", help="the column of labels")
     _add_costs(parser, "balanced")
     choices = None if ".keras" in models else models.split("|")
@@ -65,11 +99,7 @@ def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote
     order = parser.add_mutually_exclusive_group()
     order.add_argument("--group", metavar="COL", help="keep each group on one side of every split")
     order.add_argument("--time", metavar="COL", help="split by time, not at random")
-    for kind in DECLARED_KINDS:
-        action = "leave this column out" if kind == "ignore" else f"read this column as a {kind}"
-        parser.add_argument(
-            f"--{kind}", action="append", default=[], metavar="COL", help=f"{action}; repeatable"
-        )
+    _add_kinds(parser)
     parser.add_argument(
         "--set",
         action="append",
@@ -98,6 +128,11 @@ def build_parser() -> argparse.ArgumentParser:
     demo = command("demo", "train, evaluate and export a model on bundled data, and run the export")
     demo.add_argument("--directory", metavar="DIR", help="keep the files here")
 
+    describe = command("describe", "show every guess about a file and its columns, before training")
+    _add_data(describe)
+    describe.add_argument("--target", metavar="COL", help="the column of labels")
+    _add_kinds(describe)
+
     fit = command("fit", "train a model and save it")
     _add_training(fit)
     fit.add_argument(
@@ -109,8 +144,8 @@ def build_parser() -> argparse.ArgumentParser:
         "-o", "--output", required=True, metavar="MODEL", help="the .keras file to write"
     )
 
-    predict = command("predict", "write each row's decision and probabilities as CSV", model=True)
-    predict.add_argument("data", metavar="DATA", help=_TABLE)
+    predict = command("predict", "write each row's decision and probabilities", model=True)
+    _add_data(predict)
     _add_costs(predict, "the model's")
     _add_row_costs(predict)
     predict.add_argument(
@@ -147,7 +182,10 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="COL",
         help="copy this column to the output; repeatable",
     )
-    predict.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    predict.add_argument(
+        "--row-numbers", action="store_true", help="begin each answer with its row's number"
+    )
+    predict.add_argument("-o", "--output", metavar="FILE", help=_OUTPUT)
 
     evaluate = command("evaluate", "cross-validate a model, or score a saved one on a test file")
     _add_training(evaluate, models="csvae|smote-sdae|FILE.keras")
@@ -157,7 +195,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--no-baseline", action="store_true", help="skip the boosted trees")
     evaluate.add_argument("--report", metavar="FILE", help="write an HTML page")
     evaluate.add_argument(
-        "--predictions", metavar="FILE", help="write the out-of-fold predictions as CSV"
+        "--predictions", metavar="FILE", help="write the out-of-fold predictions as a table"
     )
     evaluate.add_argument("--json", action="store_true", help="print JSON")
 
@@ -184,11 +222,11 @@ def build_parser() -> argparse.ArgumentParser:
         "-o", "--output", required=True, metavar="MODEL", help="the .keras file to write"
     )
 
-    generate = command("generate", "write new rows of a class as CSV", model=True)
+    generate = command("generate", "write new rows of a class", model=True)
     generate.add_argument("--label", required=True, metavar="CLASS")
     generate.add_argument("-n", type=int, required=True, help="how many rows")
     generate.add_argument("--seed", type=int, metavar="N")
-    generate.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    generate.add_argument("-o", "--output", metavar="FILE", help=_OUTPUT)
 
     export = command("export", "write a checked ONNX file or SavedModel", model=True)
     export.add_argument(
@@ -202,16 +240,18 @@ def build_parser() -> argparse.ArgumentParser:
     )
     export.add_argument(
         "--compact",
+        dest="data",
         metavar="DATA",
         help="distil the ensemble into one small network, on these typical rows",
     )
+    _add_reading(export)
     export.add_argument("--codes", action="store_true", help="take integer codes in place of text")
     export.add_argument("-o", "--output", required=True, metavar="PATH")
 
     monitor = command(
         "monitor", "compare a batch with training; the exit status is 1 on drift", model=True
     )
-    monitor.add_argument("data", metavar="DATA", help=_TABLE)
+    _add_data(monitor)
     monitor.add_argument("--target", metavar="COL", help="the labels, if the batch has them")
     monitor.add_argument("--json", action="store_true", help="print JSON")
 
@@ -219,5 +259,6 @@ def build_parser() -> argparse.ArgumentParser:
     costs.add_argument("costs", metavar="FILE")
     costs.add_argument("data", nargs="?", metavar="DATA", help="a table, for the classes' shares")
     costs.add_argument("--target", metavar="COL", help="the column of labels in DATA")
+    _add_reading(costs)
     _add_level_prices(costs)
     return parser

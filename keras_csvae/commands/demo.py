@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
-from csvae_core.command.arguments import say
 from csvae_core.costs import CostMatrix
+from csvae_core.terminal import say
 from keras_csvae.estimators import CSVAEClassifier
 from keras_csvae.evaluation.validate import score
 from keras_csvae.export import to_onnx

@@ -12,17 +12,25 @@ import numpy as np
 import pandas as pd
 
 from csvae_core.chunks import LabelledFile
-from csvae_core.command.arguments import check_outputs, read_costs, say, with_row_costs
-from csvae_core.command.parser import DECLARED_KINDS
+from csvae_core.command.arguments import (
+    check_other_ending,
+    check_outputs,
+    check_table_ending,
+    data_file,
+    declared_kinds,
+    read_costs,
+    reading_options,
+    with_row_costs,
+)
 from csvae_core.costs import Costs, resolve_costs
 from csvae_core.errors import InputError, check_choice
 from csvae_core.progress import progress_bar
 from csvae_core.tables import parse
 from csvae_core.tables.frames import take_column
 from csvae_core.tables.labels import typed_labels
-from csvae_core.tables.read import read_table
 from csvae_core.tables.text import fold
-from csvae_core.tables.write import write_csv
+from csvae_core.tables.write import write_table
+from csvae_core.terminal import say, show
 from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier, TableEstimator
 from keras_csvae.evaluation.splits import Experiment
 from keras_csvae.models.classifier import TableClassifier
@@ -34,7 +42,7 @@ _ESTIMATORS = {"csvae": CSVAEClassifier, "smote-sdae": SMOTESDAEClassifier}
 
 def _estimator(arguments: Namespace) -> TableEstimator:
     check_choice("--model, unless a .keras file,", arguments.model, _ESTIMATORS)
-    kinds = {name: kind for kind in DECLARED_KINDS for name in getattr(arguments, kind)}
+    kinds = declared_kinds(arguments)
     estimator = _ESTIMATORS[arguments.model](
         read_costs(arguments) or "balanced", random_state=arguments.seed, columns=kinds or None
     )
@@ -52,7 +60,7 @@ def _estimator(arguments: Namespace) -> TableEstimator:
 
 def _labelled(arguments: Namespace) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
     """The features, the labels, and the weights, groups and times that were named."""
-    table = read_table(arguments.data)
+    table = data_file(arguments).read()
     frame, target = take_column(table, arguments.target)
     extras: dict[str, Any] = {}
     for key, name in (
@@ -95,7 +103,8 @@ def fit(arguments: Namespace) -> None:
             )
         )
     if arguments.weight is arguments.group is arguments.time is None:
-        estimator.fit(LabelledFile(arguments.data, arguments.target), None, callbacks=callbacks)
+        file = LabelledFile(arguments.data, arguments.target, **reading_options(arguments))
+        estimator.fit(file, None, callbacks=callbacks)
     else:
         frame, labels, extras = _labelled(arguments)
         groups = Experiment(frame, labels, **extras).inner_groups(np.arange(len(frame)))
@@ -142,6 +151,8 @@ def evaluate(arguments: Namespace) -> None:
     from keras_csvae.evaluation.validate import cross_validate, score
 
     check_outputs(arguments, "report", "predictions")
+    check_table_ending(arguments.predictions)
+    check_other_ending(arguments.report, "an HTML page")
     saved = (
         load_model(arguments.model, compile=False) if arguments.model.endswith(".keras") else None
     )
@@ -179,11 +190,10 @@ def evaluate(arguments: Namespace) -> None:
             **folds,
             **extras,
         )
-    print(report.to_json() if arguments.json else report)
+    show(report.to_json() if arguments.json else report)
     if arguments.predictions:
-        write_csv(
-            [report.predictions.assign(row=report.predictions["row"] + 1)], arguments.predictions
-        )
+        numbers = frame.index[report.predictions["row"]]
+        write_table([report.predictions.assign(row=numbers)], arguments.predictions)
     if arguments.report:
         report.to_html(arguments.report)
         say(f"Wrote {arguments.report}.")
@@ -214,4 +224,4 @@ def tune(arguments: Namespace) -> None:
     _save(result.best_estimator.model_, arguments.output)
     if arguments.plot:
         result.plot(arguments.plot)
-    write_csv([result.trials.reset_index()], None)
+    write_table([result.trials.reset_index()], None)
