@@ -214,6 +214,8 @@ def test_a_first_row_of_data_is_not_taken_for_names(saved, text):
     [
         "0,1,2\n0,1,1\n1,0,2\n",
         "2023,2024,label\n1.5,2.5,ok\n3,1,ok\n",
+        "2022,2023,2024\n900,4000,10\n3000,20,2500\n",
+        "400,410.5,label\n900,4000,a\n3000,20,a\n5,7,a\n",
         "age,fraud\n30,fraud\n41,ok\n52,fraud\n",
         "tags,more\na|b|c|d,e|f|g|h\na|c|d|e,b|f|g|h\n",
         "a,b\nx,y\nz,y\na,b\nx,w\n",

@@ -15,6 +15,7 @@ from csvae_core.tables.frames import MAX_COLUMNS
 _HEAD_ROWS = 100
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _TOTAL = r"(?i)^((grand )?totals?|sum):?$"
+_YEARS = range(1900, 2100)
 _NO_NUMBER = ("na", "n/a", "nan", "null", "none", "inf")
 
 _Row = Sequence[str | None]
@@ -199,27 +200,31 @@ def _header_row(head: list[tuple[str, ...]]) -> int:
 
 def _is_data(header: Sequence[str], below: list[pa.ChunkedArray]) -> bool:
     """Whether most cells of the supposed header are like the cells under them."""
-    numbered = [cell for cell in header if _NUMBER.fullmatch(cell)]
-    if len(numbered) > 2 and numbered == list(map(str, range(len(numbered)))):
-        return False  # How pandas names the columns of an array.
-    alike = []
+    numbers = [_as_float(cell) for cell in header if _NUMBER.fullmatch(cell)]
+    steps = np.diff(numbers)
+    if len(numbers) > 2 and (steps == 1).all() and (numbers[0] == 0 or numbers[0] in _YEARS):
+        return False  # Years, or how pandas names the columns of an array.
+    numbers_alike, words_alike = [], []
     for cell, column in zip(header, below, strict=True):
         texts = list(filter(None, column[:_HEAD_ROWS].to_pylist()))
         if not cell or not texts:
             continue
-        numbers = [_as_float(text) for text in texts if _NUMBER.fullmatch(text)]
-        if len(numbers) > len(texts) / 2 and _NUMBER.fullmatch(cell):
-            # A year over amounts is a name. One row gives no range to judge by.
-            reach = 3 * (max(numbers) - min(numbers)) or max(1, 10 * abs(numbers[0]))
-            alike.append(min(numbers) - reach <= _as_float(cell) <= max(numbers) + reach)
-        elif len(numbers) == len(texts) and cell[0].isalpha() and cell.lower() not in _NO_NUMBER:
+        values = [_as_float(text) for text in texts if _NUMBER.fullmatch(text)]
+        if len(values) > len(texts) / 2 and _NUMBER.fullmatch(cell):
+            # Skewed columns reach far past their first rows. A constant one gives no range.
+            reach = 3 * (max(values) - min(values)) or max(1, 10 * abs(values[0]))
+            numbers_alike.append(min(values) - reach <= _as_float(cell) <= max(values) + reach)
+        elif len(values) == len(texts) and cell[0].isalpha() and cell.lower() not in _NO_NUMBER:
             return False
         elif re.search(r"\d", cell):  # A date or a reference.
-            alike.append(_outline(cell) in map(_outline, texts))
+            words_alike.append(_outline(cell) in map(_outline, texts))
         else:
-            recurs = pc.sum(pc.equal(column, cell), min_count=0).as_py() > 0
+            recurs = pc.any(pc.equal(column, cell)).as_py()
             if recurs or len(set(texts)) <= len(texts) / 2:  # Free text shows nothing either way.
-                alike.append(recurs)
+                words_alike.append(recurs)
+    if len(numbers) > 1 and (steps > 0).all() and words_alike and not any(words_alike):
+        return False  # Such as wavelengths and a label.
+    alike = numbers_alike + words_alike
     return sum(alike) > len(alike) / 2 and not _is_repeated(header, below)
 
 

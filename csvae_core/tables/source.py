@@ -3,11 +3,12 @@
 import codecs
 import gzip
 import io
+import itertools
 import mmap
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ from csvae_core.files import PathLike
 
 WINDOWS = "cp1252"
 # Offered every code page, a detector takes a few accents for MacRoman or Baltic.
-_GUESSED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", WINDOWS)
+_GUESSED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WINDOWS)
 _BLOCK_BYTES = 2**16
 _GZIP_SIGNATURE = b"\x1f\x8b"
 
@@ -107,16 +108,22 @@ class Source:
             blocks = iter(lambda: text.read(_BLOCK_BYTES) + text.readline(), "")
             mixed = any(map(holds_utf8, blocks))
         if mixed:
-            raise self._undecodable("utf-8", f", as line {self._line('latin-1', holds_utf8)} is")
+            line = _first(map(holds_utf8, self._lines("latin-1", "strict")))
+            raise self._undecodable("utf-8", f", as line {line} is")
 
     def _undecodable(self, encoding: str, evidence: str = "") -> InputError:
-        line = self._line(encoding, lambda text: "\N{REPLACEMENT CHARACTER}" in text)
+        marked, dropped = (self._lines(encoding, errors) for errors in ("replace", "ignore"))
+        line = _first(one != other for one, other in itertools.zip_longest(marked, dropped))
         return InputError(
             f"{self.name}: line {line} is not {encoding} text{evidence}. Retype that line, or "
             "name the file's encoding with --encoding (encoding= in Python)."
         )
 
-    def _line(self, encoding: str, test: Callable[[str], bool]) -> int:
-        """The number of the first line that passes a test."""
-        with self.binary() as file, io.TextIOWrapper(file, encoding, "replace") as text:
-            return next((number for number, line in enumerate(text, 1) if test(line)), 1)
+    def _lines(self, encoding: str, errors: str) -> Iterator[str]:
+        with self.binary() as file, io.TextIOWrapper(file, encoding, errors) as text:
+            yield from text
+
+
+def _first(tests: Iterator[bool]) -> int:
+    """The number, from 1, of the first line whose test is true."""
+    return next(itertools.compress(itertools.count(1), tests), 1)
