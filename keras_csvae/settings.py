@@ -165,7 +165,9 @@ class Settings:
         )
         for name, given in (self.with_role(Role.HYPERPARAMETER) | noises).items():
             values = np.full(self.members, automatic[name] if given is None else given, np.float32)
-            if name not in noises or values.any():
+            # An automatic level stays even at 0: without the jitter after it, XLA computes the
+            # scaling again for each of its uses, which is a tenth of a fit.
+            if name not in noises or given is None or values.any():
                 found[name] = values[:, None]
         return found
 
