@@ -74,13 +74,12 @@ class LabelledFile:
         self.file, self.target = TableFile(path, **options), target
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        spellings: dict[str, Any] = {}
         for frame in self.file.frames():
             if self.target is None:
                 yield (frame,)
             else:
                 features, target = take_column(frame, self.target)
-                yield features, typed_labels(target, spellings)
+                yield features, typed_labels(target)
 
 
 def is_stream(x: Any) -> bool:

@@ -1,40 +1,52 @@
 """The columns that a model expects."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from csvae_core.columns import KINDS, column_from, learn_column
-from csvae_core.columns.base import Column, Ignored
+from csvae_core.columns import KINDS, column_from, drift, learn_column
+from csvae_core.columns.base import Column, Context, Ignored
 from csvae_core.columns.categories import BLANK, UNSEEN, Category
 from csvae_core.columns.numbers import Number, Numeric
 from csvae_core.errors import InputError, check_choice, listing, warn
-from csvae_core.tables import parse
+from csvae_core.tables.cells import CellError
 from csvae_core.tables.frames import Table, as_frame, find_columns, has_names
+from csvae_core.tables.parse import Evidence
 from csvae_core.tables.rows import Rows
+from csvae_core.tables.text import as_text
 
 MAX_CATEGORY_COLUMNS = 1000
 MAX_TOTAL_CATEGORIES = 20_000
 _FEW_ROWS = 32  # Below this, pandas' cost per column outweighs Python's cost per cell.
+_PLAIN_CELLS = (str, int, float, type(None))
+_FEWEST_JUDGED, _MOST_JUDGED = 10, 2000  # Rows of a batch, in looking for broken columns.
+_MOST_EXPLAINED = 10  # Further faulty columns are only named.
 
 
 class Schema:
     """Every guess made about the training columns, and the encoding that follows from them.
 
-    `model.schema.describe()` shows the guesses. To overrule one, pass
-    `columns={"name": "number" | "boolean" | "date" | "category" | "ignore"}` to the model.
+    `model.schema.describe()` shows the guesses. To overrule one, pass `columns={"name": kind}` to
+    the model, with "number", "boolean", "date", "duration", "category" or "ignore".
     """
 
-    def __init__(self, columns: Sequence[Column], *, named: bool) -> None:
-        self.columns, self.named = list(columns), named
+    def __init__(
+        self, columns: Sequence[Column], *, named: bool, keys: Sequence[Hashable] | None = None
+    ) -> None:
+        """`keys` are the training frame's column labels, where those were not all text."""
+        self.columns, self.named, self._keys = list(columns), named, keys
         self.categorical = [c for c in columns if isinstance(c, Category)]
         self.numeric = [c for c in columns if isinstance(c, Numeric)]
         self.used: list[Column] = [*self.numeric, *self.categorical]
         self._names = [c.name for c in columns]
         positions = {name: index for index, name in enumerate(self._names)}
         self.positions = [positions[c.name] for c in self.used]
+        # What is taken off each numeric column before it becomes float32.
+        self.offsets = np.array([c.offset for c in self.numeric], float)
 
     @classmethod
     def infer(
@@ -56,11 +68,28 @@ class Schema:
         for name, kind in kinds.items():
             check_choice(f"The kind of column {name!r}", kind, KINDS)
         declared = dict(zip(find_columns(frame, list(kinds)), kinds.values(), strict=True))
+        if twice := [name for name, n in Counter(map(as_text, frame.columns)).items() if n > 1]:
+            raise InputError(f"Columns are matched by name, and {listing(twice)} appears twice.")
         cells = [column for _, column in frame.items()]
-        mark = parse.decimal_mark(c for c in cells if c.dtype.kind in "OU")
-        table_rows = (rows or len(frame)) if named else 0  # An array has no column of row ids.
-        columns = [learn_column(c, declared.get(i), mark, table_rows) for i, c in enumerate(cells)]
-        schema = cls(columns, named=named)
+        texts = [c for i, c in enumerate(cells) if declared.get(i, "number") == "number"]
+        evidence = Evidence(
+            [c for c in texts if c.dtype.kind in "OU"], frame.attrs.get("delimiter")
+        )
+        classes = None if labels is None else pd.factorize(labels)[0]
+        table = Context(
+            evidence,
+            rows=(rows or len(frame)) if named else 0,  # An array has no column of row ids.
+            labels=classes if classes is not None and classes.any() else None,
+            weights=weights,
+        )
+        columns, faults = [], {}
+        for index, column in enumerate(cells):
+            try:
+                columns.append(learn_column(column, declared.get(index), table))
+            except CellError as fault:
+                faults[frame.columns[index]] = fault
+        _refuse(faults)
+        schema = cls(columns, named=named, keys=_plain_keys(frame) if named else None)
         aside = [c for i, c in enumerate(columns) if isinstance(c, Ignored) and i not in declared]
         reasons = "; ".join(f"{c.name!r}: {c.reason}" for c in aside[:10])
         if not schema.used:
@@ -87,14 +116,25 @@ class Schema:
         """Match the columns of `x` by name, or an array's by position, and encode them."""
         frame = as_frame(x)
         positions = self._locate(frame)
+        if self.named and not has_names(frame):
+            warn(
+                "X does not have valid feature names, but the model was fitted with feature names. "
+                f"Its columns are taken to be {listing(self._names)}, in that order."
+            )
+        elif not self.named and has_names(frame) and not _is_renumbered(frame):
+            warn(
+                "X has feature names, but the model was fitted without feature names. "
+                "Its columns are matched by position."
+            )
         numeric, categorical = positions[: len(self.numeric)], positions[len(self.numeric) :]
-        return Rows.of(self._numbers(frame, numeric), self._codes(frame, categorical), **known)
+        faults: dict[Hashable, CellError] = {}
+        numbers = self._numbers(frame, numeric, faults)
+        codes = self._codes(frame, categorical, faults)
+        _refuse(faults)
+        return Rows.of(numbers, codes, **known)
 
     def _locate(self, frame: pd.DataFrame) -> list[int]:
-        renumbered = frame.columns.dtype.kind in "iu" and sorted(frame.columns) == list(
-            range(frame.shape[1])
-        )
-        if has_names(frame) and (self.named or renumbered):
+        if has_names(frame) and (self.named or _is_renumbered(frame)):
             if frame.columns.tolist() == self._names:
                 return self.positions
             return find_columns(frame, [c.name for c in self.used])
@@ -105,50 +145,72 @@ class Schema:
             )
         return self.positions
 
-    def _numbers(self, frame: pd.DataFrame, positions: list[int]) -> np.ndarray:
+    def _numbers(
+        self, frame: pd.DataFrame, positions: list[int], faults: dict[Hashable, CellError]
+    ) -> np.ndarray:
         dtypes = frame.dtypes.tolist()
-        unparsed = {
-            index: frame.iloc[:, position]
-            for index, (column, position) in enumerate(zip(self.numeric, positions, strict=True))
-            if not column.takes_as_is(dtypes[position])
-        }
+        pairs = list(zip(self.numeric, positions, strict=True))
         with np.errstate(over="ignore"):  # Beyond float32 is infinite, and the model clips it.
-            if not unparsed:
+            if all(column.takes_as_is(dtypes[at]) and not column.offset for column, at in pairs):
                 everything = positions == list(range(frame.shape[1]))
                 block = frame if everything else frame.take(positions, axis=1)
                 if all(isinstance(dtypes[position], np.dtype) for position in positions):
                     return block.to_numpy(dtype=np.float32)
                 return block.to_numpy(dtype=np.float32, na_value=np.nan)
-            mark = parse.decimal_mark(
-                cells
-                for index, cells in unparsed.items()
-                if isinstance(self.numeric[index], Number)
-            )
+            cells = [frame.iloc[:, position] for position in positions]
+            evidence = self._evidence(cells, frame.attrs.get("delimiter"))
             values = np.empty((len(frame), len(positions)), dtype=np.float32, order="F")
-            for index, (column, position) in enumerate(zip(self.numeric, positions, strict=True)):
-                values[:, index] = column.encode(frame.iloc[:, position], mark)
+            for index, column in enumerate(self.numeric):
+                try:
+                    exact = column.encode(cells[index], evidence[index])
+                    values[:, index] = exact - column.offset if column.offset else exact
+                except CellError as fault:
+                    faults[column.name] = fault
             return values
 
-    def _codes(self, frame: pd.DataFrame, positions: list[int]) -> np.ndarray:
+    def _evidence(self, cells: list[pd.Series], delimiter: str | None) -> list[Evidence]:
+        """For each numeric column. Those that training wrote with another mark are no witnesses."""
+        marks = [
+            column.decimal_mark if isinstance(column, Number) else "" for column in self.numeric
+        ]
+        texts = [
+            (m, c) for m, c in zip(marks, cells, strict=True) if m != "" and c.dtype.kind in "OU"
+        ]
+        by_mark = {
+            mark: Evidence(
+                [c for own, c in texts if own in (mark, None) or mark is None], delimiter
+            )
+            for mark in set(marks)
+        }
+        return [by_mark[mark] for mark in marks]
+
+    def _codes(
+        self, frame: pd.DataFrame, positions: list[int], faults: dict[Hashable, CellError]
+    ) -> np.ndarray:
         codes = np.empty((len(frame), len(positions)), dtype=np.int32)
         cells = frame.to_numpy(dtype=object) if positions and len(frame) < _FEW_ROWS else None
         for index, (column, position) in enumerate(zip(self.categorical, positions, strict=True)):
-            if cells is None:
-                codes[:, index] = column.encode(frame.iloc[:, position])
-            else:
+            if cells is not None and all(isinstance(c, _PLAIN_CELLS) for c in cells[:, position]):
                 codes[:, index] = [column.code(cell) for cell in cells[:, position]]
+                continue
+            try:
+                codes[:, index] = column.encode(frame.iloc[:, position])
+            except CellError as fault:
+                faults[column.name] = fault
         return codes
 
     def decode(self, rows: Rows) -> pd.DataFrame:
         """Rows in the user's columns, units and types. Columns set aside are left blank."""
-        encoded = [*rows.numeric.T, *rows.codes.T]
+        encoded = [*(rows.numeric + self.offsets).T, *rows.codes.T]
         restored = {c.name: c.decode(e) for c, e in zip(self.used, encoded, strict=True)}
         frame = pd.DataFrame(restored).reindex(columns=self._names)
-        return frame if self.named else frame.set_axis(range(frame.shape[1]), axis=1)
+        keys = (self._keys or self._names) if self.named else range(frame.shape[1])
+        return frame.set_axis(pd.Index(keys), axis=1)
 
     def ranges(self) -> np.ndarray:
-        """The least and greatest training value of each numeric column: float32 [2, columns]."""
-        return np.array([[c.low for c in self.numeric], [c.high for c in self.numeric]], np.float32)
+        """The least and greatest encoded training number of each column: float32 [2, columns]."""
+        ranges = np.array([[c.low for c in self.numeric], [c.high for c in self.numeric]], float)
+        return (ranges - self.offsets).astype(np.float32)
 
     def oddities(self, rows: Rows) -> dict[str, np.ndarray]:
         """Which cells are blank, unseen or out of range: booleans [rows, used columns]."""
@@ -160,21 +222,67 @@ class Schema:
             "out_of_range": np.hstack([outside, np.zeros_like(rows.codes, dtype=bool)]),
         }
 
-    def warn_if_broken(self, rows: Rows) -> None:
-        """Name the columns that arrive mostly blank or unseen, as they did not in training."""
-        if len(rows) < 10:
+    def warn_if_broken(self, rows: Rows, x: Table | None = None) -> None:
+        """Name the columns that are blank, unseen or out of range far more often than in training.
+
+        Args:
+            x: the table that `rows` encode, from which to quote unseen values.
+        """
+        if len(rows) < _FEWEST_JUDGED:
             return
-        found = self.oddities(rows[:: 1 + len(rows) // 2000])
-        for what in ("blank", "unseen"):
-            usual = np.array([getattr(c, f"{what}_rate") for c in self.used])
-            broken = np.flatnonzero(found[what].mean(axis=0) > 0.5 + usual / 2)
-            if len(broken):
-                names = listing(self.used[index].name for index in broken)
-                warn(f"Most values are {what} in column {names}, unlike in training.")
+        judged = np.arange(len(rows))
+        if len(rows) > _MOST_JUDGED:  # A stride could fall in step with a table's own period.
+            judged = np.random.default_rng(0).integers(len(rows), size=_MOST_JUDGED)
+            rows = rows[judged]
+        complaints = []
+        for what, odd in self.oddities(rows).items():
+            usual = np.array([getattr(c, f"{what}_rate", 0.0) for c in self.used])
+            for index in np.flatnonzero(drift.is_far(odd.sum(axis=0), len(rows), usual)):
+                column, marked = self.used[index], odd[:, index]
+                if isinstance(column, Numeric) and what == "out_of_range":
+                    complaints += drift.of_range(column, rows.numeric[marked, index], len(rows))
+                    continue
+                cells = None
+                if x is not None and what == "unseen":
+                    frame = as_frame(x)
+                    cells = frame.iloc[judged[marked], self._locate(frame)[index]]
+                complaints.append(drift.of_rate(column, what, marked.mean(), usual[index], cells))
+        if complaints:
+            warn(" ".join(complaints))
 
     def get_config(self) -> dict[str, Any]:
-        return {"columns": [c.describe() for c in self.columns], "named": self.named}
+        columns = [c.describe() for c in self.columns]
+        return {"columns": columns, "named": self.named, "keys": self._keys}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Schema":
-        return cls([column_from(c) for c in config["columns"]], named=config["named"])
+        keys = [tuple(key) if isinstance(key, list) else key for key in config.get("keys") or ()]
+        columns = [column_from(c) for c in config["columns"]]
+        return cls(columns, named=config["named"], keys=keys or None)
+
+
+def _is_renumbered(frame: pd.DataFrame) -> bool:
+    """Whether these are an array's columns in another order."""
+    return frame.columns.dtype.kind in "iu" and sorted(frame.columns) == list(range(frame.shape[1]))
+
+
+def _plain_keys(frame: pd.DataFrame) -> list[Hashable] | None:
+    """The column labels, if some are numbers or tuples and JSON can hold them all."""
+    keys: list[Hashable] = frame.columns.tolist()
+    parts = [part for key in keys for part in (key if isinstance(key, tuple) else [key])]
+    is_plain = all(type(part) in (str, int, float, bool) for part in parts)
+    return keys if is_plain and not all(isinstance(key, str) for key in keys) else None
+
+
+def _refuse(faults: Mapping[Hashable, CellError]) -> None:
+    """Raise one error for all the columns that cannot be read, with the options that settle it."""
+    if not faults:
+        return
+    explained = " ".join(map(str, list(faults.values())[:_MOST_EXPLAINED]))
+    kinds = {name: fault.settled_by for name, fault in faults.items()}
+    options = " ".join(f"--{kind} {shlex.quote(as_text(name))}" for name, kind in kinds.items())
+    thousands = " A declared number's separators mark thousands." * ("number" in kinds.values())
+    raise InputError(
+        f"{explained} Or train with columns={kinds}, which in the command is {options}.{thousands} "
+        "The kind 'ignore' (--ignore) leaves a column out."
+    )

@@ -48,8 +48,10 @@ export async function score(ort, session, card, { header, rows }) {
     const batch = rows.slice(start, start + ROWS_AT_ONCE);
     const feed = {};
     if (numeric.length) {
-      const cells = Float32Array.from(batch.flatMap((row, k) => numbersOf(row, start + k + 1)));
-      feed.numeric = new ort.Tensor("float32", cells, [batch.length, numeric.length]);
+      const dtype = card.numeric_dtype ?? "float32";
+      const values = batch.flatMap((row, k) => numbersOf(row, start + k + 1));
+      const cells = (dtype === "float64" ? Float64Array : Float32Array).from(values);
+      feed.numeric = new ort.Tensor(dtype, cells, [batch.length, numeric.length]);
     }
     if (categorical.length) {
       // The file itself deals with letter case, spaces, blanks and unseen categories.

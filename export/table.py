@@ -26,7 +26,7 @@ def read_inputs(card: dict, path: str) -> dict[str, np.ndarray]:
         rows = list(reader := csv.DictReader(file, restval=""))
     if missing := set(card["numeric"] + card["categorical"]) - set(reader.fieldnames or ()):
         sys.exit(f"{path} has no column {sorted(missing)}")
-    numeric = np.empty((len(rows), len(card["numeric"])), np.float32)
+    numeric = np.empty((len(rows), len(card["numeric"])), card.get("numeric_dtype", "float32"))
     for index, (name, kind) in enumerate(zip(card["numeric"], card["kinds"], strict=True)):
         try:
             numeric[:, index] = [to_number(row[name].strip(), kind) for row in rows]

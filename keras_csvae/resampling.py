@@ -11,7 +11,6 @@ from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
 from sklearn.base import BaseEstimator, clone
 
 from csvae_core.columns.base import Ignored
-from csvae_core.columns.categories import Category
 from csvae_core.errors import check_number, listing, warn
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices
@@ -176,10 +175,5 @@ def _typed_like(new: pd.DataFrame, real: pd.DataFrame, schema: Schema) -> pd.Dat
     for column, (name, cells), (_, values) in zip(
         schema.columns, real.items(), new.items(), strict=True
     ):
-        if column.kind == "date" and isinstance(cells.dtype, pd.DatetimeTZDtype):
-            values = values.dt.tz_localize("UTC")
-        elif isinstance(column, Category) and isinstance(cells.dtype, pd.CategoricalDtype):
-            spelt = {column.code(category): category for category in cells.dtype.categories}
-            values = pd.Series([spelt.get(code) for code in column.encode(values)])
-        columns[name] = cells if isinstance(column, Ignored) else values.astype(cells.dtype)
-    return pd.DataFrame(columns)
+        columns[name] = cells if isinstance(column, Ignored) else column.cast(values, cells)
+    return pd.DataFrame(columns).set_axis(real.columns, axis=1)

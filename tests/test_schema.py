@@ -1,17 +1,22 @@
+import json
 import re
 import unicodedata
 
+import keras
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.metrics import roc_auc_score
 
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import as_frame
-from csvae_core.tables.text import fold, spellings_pattern
-from keras_csvae import CSVAE, DataWarning, InputError
+from csvae_core.tables.patterns import fold_pattern, whole_cell
+from csvae_core.tables.text import fold
+from keras_csvae import CSVAE, CSVAESampler, DataWarning, InputError, export
 from tests.helpers import SMALL
 
 
@@ -99,7 +104,7 @@ def test_doubtful_cells_are_refused_by_row_and_column(cells, message):
 
 
 def test_an_integer_category_matches_its_float_and_its_text():
-    schema = Schema.infer(pd.DataFrame({"a": pd.Categorical([7, 8, 7])}))
+    schema = Schema.infer(pd.DataFrame({"a": pd.Categorical([7, 8] * 5)}))
     for cells in ([7.0, np.nan, 9.0], ["7", "", "9"], ["7.0", None, "x"]):
         assert schema.encode({"a": cells}).codes[:, 0].tolist() == [2, 0, 1]
 
@@ -158,7 +163,7 @@ def test_tables_past_the_limits_are_refused():
     with pytest.raises(InputError, match="TruncatedSVD"):
         as_frame(sparse.csr_array((10**6, 10**6)))
     with pytest.raises(InputError, match="1,001 text columns"):
-        Schema.infer(pd.DataFrame(np.resize(["a", "b", "c"], (3, 1001))))
+        Schema.infer(pd.DataFrame(np.full((5, 1001), "a")))
 
 
 @given(
@@ -169,7 +174,9 @@ def test_tables_past_the_limits_are_refused():
 def test_the_exported_pattern_matches_exactly_the_spellings_that_fold_alike(text, change, form):
     other = unicodedata.normalize(form, f" {change(text)}")
     pattern = re.sub(
-        r"\\x\{(\w+)\}", lambda code: f"\\U{int(code[1], 16):08x}", spellings_pattern([fold(text)])
+        r"\\x\{(\w+)\}",
+        lambda code: f"\\U{int(code[1], 16):08x}",
+        whole_cell([fold_pattern(fold(text))]),
     )
     assert bool(re.fullmatch(pattern, other)) == (fold(other) == fold(text))
 
@@ -182,15 +189,68 @@ def test_row_ids_are_found_in_a_sample_of_a_large_table():
 def test_a_row_that_does_not_show_its_decimal_mark_follows_training():
     european = Schema.infer(pd.DataFrame({"a": ["1.234,5", "2"], "b": ["1,5", "2"]}))
     assert european.encode({"a": ["1.234"], "b": ["2"]}).numeric.tolist() == [[1234, 2]]
-    assert european.encode({"a": ["1.234"], "b": ["2.5"]}).numeric[0] == pytest.approx([1.234, 2.5])
+    with pytest.raises(InputError, match=r"'a'.*do not agree.*'b'.*decimal comma"):
+        european.encode({"a": ["1.234"], "b": ["2.5"]})
     assert (
         Schema.infer(pd.DataFrame({"a": ["1,500,000", "3"]})).encode({"a": ["2,000"]}).numeric
         == 2000
     )
-    with pytest.raises(InputError, match="column 'a' may mark decimals or thousands"):
+    with pytest.raises(InputError, match=r"'a'.*point may mark either decimals or thousands"):
         Schema.infer(pd.DataFrame({"a": ["1.234", "2.500"], "ticked": ["1,2", "2,3"]}))
 
 
 def test_numbered_columns_are_matched_by_their_numbers():
     frame = pd.DataFrame([[1.5, 10], [2.5, 20]])
     assert Schema.infer(frame).encode(frame[[1, 0]]).numeric.tolist() == [[1.5, 10], [2.5, 20]]
+
+
+@pytest.fixture(scope="module")
+def fine_grained():
+    """A model whose label is decided by digits that float32 lacks, and by letter case."""
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=400)
+    frame = pd.DataFrame(
+        {
+            "day": 20240115 + y,
+            "wait": pd.to_timedelta(random.integers(1, 9, 400), unit="h"),
+            "unit": np.where(random.random(400) < 0.3 + 0.4 * y, "mW", "MW"),
+            "zip": random.choice(["02134", "10001"], 400),
+        }
+    )
+    sampler = CSVAESampler(random_state=0, sampling_strategy={1: 250}, **SMALL)
+    return sampler.fit_resample(frame, y)[0], sampler.model_, frame, y
+
+
+def test_the_sampler_returns_each_column_as_finely_as_it_was_given(fine_grained):
+    table, _, frame, _ = fine_grained
+    made = table[len(frame) :]
+    assert made.dtypes.equals(frame.dtypes)
+    assert set(made["day"]) == {20240116}
+    assert made["wait"].nunique() > 4
+    assert set(made["wait"]) <= set(frame["wait"])
+
+
+def test_an_exported_file_and_a_keras_graph_keep_the_digits_and_spellings(fine_grained, tmp_path):
+    _, model, frame, y = fine_grained
+    wanted = model.predict(frame)
+    assert roc_auc_score(y, wanted[:, 1]) > 0.99
+    assert len(model.schema.categorical[0].categories) == 2
+    export.to_onnx(model, tmp_path / "m.onnx")
+    export.to_onnx(model, tmp_path / "made.onnx", part="generator")
+    card = json.loads((tmp_path / "m.onnx.json").read_text("utf-8"))
+    raw = frame.assign(wait=frame["wait"] / pd.Timedelta(days=1), zip=frame["zip"].str.lstrip("0"))
+    raw["unit"] += " "
+    feed = {
+        "numeric": raw[card["numeric"]].to_numpy(card["numeric_dtype"]),
+        "categorical": raw[card["categorical"]].to_numpy(object),
+    }
+    [found] = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["probabilities"], feed)
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+    functional = model.as_functional()
+    tensors = {
+        name: keras.ops.convert_to_tensor(raw[name].tolist(), cells.dtype)
+        for name, cells in functional.input.items()
+    }
+    np.testing.assert_allclose(functional(tensors), wanted, atol=1e-5)
+    with pytest.raises(InputError, match="'day' has more digits than float32"):
+        model(tensors | {"day": keras.ops.cast(tensors["day"], "float32")})

@@ -6,23 +6,25 @@ from typing import Any
 
 import pandas as pd
 
-from csvae_core.columns.base import Column, Ignored, Sample
+from csvae_core.columns.base import Column, Context, Ignored, Sample
 from csvae_core.columns.categories import Category
-from csvae_core.columns.numbers import Boolean, Date, Number
+from csvae_core.columns.numbers import Boolean, Number
+from csvae_core.columns.times import Date, Duration
 from csvae_core.tables import parse
 
 # A column is of the first kind that recognises it, and `Category` recognises any.
 KINDS: dict[str, type[Column]] = {
-    kind.kind: kind for kind in (Boolean, Date, Number, Category, Ignored)
+    kind.kind: kind for kind in (Boolean, Date, Duration, Number, Category, Ignored)
 }
 _GUESSED_CELLS = 500
 
 
-def learn_column(
-    cells: pd.Series, kind: str | None = None, decimal_mark: str | None = None, table_rows: int = 0
-) -> Column:
-    """Study a column, guessing its kind unless one is declared. See `Sample` for the rest."""
-    sample = Sample(cells, _some_texts(cells), decimal_mark, table_rows, declared=bool(kind))
+def learn_column(cells: pd.Series, kind: str | None = None, table: Context | None = None) -> Column:
+    """Study a column, guessing its kind unless one is declared."""
+    table = table or Context(parse.Evidence([], cells.attrs.get("delimiter")))
+    if kind == Ignored.kind:
+        return Ignored.learn(Sample(cells, [], table, declared=True), "declared")
+    sample = Sample(cells, _some_texts(cells), table, declared=bool(kind))
     if kind:
         return KINDS[kind].learn(sample, "declared")
     guesses = ((guess, guess.recognise(sample)) for guess in KINDS.values())
@@ -41,8 +43,8 @@ def _some_texts(cells: pd.Series) -> list[str]:
 
 
 def column_from(description: Mapping[str, Any]) -> Column:
-    """The column that `Column.describe` described."""
+    """The column that `Column.describe` described. Fields that it lacks keep their defaults."""
     kind = KINDS[description["kind"]]
-    saved = {field.name: description[field.name] for field in fields(kind)}
+    saved = {f.name: description[f.name] for f in fields(kind) if f.name in description}
     learned: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
     return kind(**learned)

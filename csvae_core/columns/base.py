@@ -1,33 +1,54 @@
 """What every kind of column must be able to do."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from csvae_core.tables.parse import Evidence
+from csvae_core.tables.text import as_text
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the rest of the training table says about a column.
+
+    Attributes:
+        evidence: of how the table writes its numbers.
+        rows: how many rows the cells were drawn from. With 0, no column is taken for ids or codes.
+        labels: each row's class, counted from 0, if there are two classes or more.
+        weights: how many of the table's rows each row stands for, if not one each.
+    """
+
+    evidence: Evidence = field(default_factory=Evidence)
+    rows: int = 0
+    labels: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
 
 @dataclass(frozen=True)
 class Sample:
-    """A column's training cells, and what the rest of the table says about them.
+    """A column's training cells.
 
     Attributes:
         texts: some of its distinct spellings, without blanks. Empty if its dtype is not text.
-        decimal_mark: the mark that the table's numbers show beyond doubt, if any.
-        table_rows: how many rows the cells were drawn from. With 0, none is taken for a row id.
         declared: whether the user named the kind.
     """
 
     cells: pd.Series
     texts: Sequence[str]
-    decimal_mark: str | None
-    table_rows: int
+    table: Context
     declared: bool
 
     @property
     def name(self) -> str:
-        return str(self.cells.name)
+        return as_text(self.cells.name)
+
+    def rate(self, marked: np.ndarray) -> float:
+        """The share of the table's rows that the marked ones stand for."""
+        return float(np.average(marked, weights=self.table.weights))
 
 
 @dataclass(frozen=True)
@@ -51,13 +72,17 @@ class Column:
         """The column that these cells make; an `Ignored` one if they can teach nothing."""
         return cls(sample.name, reason)
 
-    def encode(self, cells: pd.Series, decimal_mark: str | None = None) -> np.ndarray:
-        """One number or code for each cell. `decimal_mark` is the one that their table shows."""
+    def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
+        """One number or code for each cell. `evidence` is that of the cells' own table."""
         raise NotImplementedError
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         """Numbers or codes as cells of the column's own type."""
         raise NotImplementedError
+
+    def cast(self, decoded: pd.Series, like: pd.Series) -> pd.Series:
+        """Decoded cells in a form that can be put below the cells `like`."""
+        return decoded.astype(like.dtype)
 
     def describe(self) -> dict[str, Any]:
         """Its kind, the reason for it, and all that it learned."""

@@ -1,27 +1,40 @@
 """The kind of column whose cells each become one code."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from csvae_core.columns.base import Column, Ignored, Sample
+from csvae_core.columns.spellings import Spellings, Value
 from csvae_core.tables import parse
-from csvae_core.tables.text import BLANKS, fold
+from csvae_core.tables.parse import Evidence
+from csvae_core.tables.text import BLANKS, fold, tidy, unpadded
 
 BLANK, UNSEEN, FIRST_CATEGORY = 0, 1, 2
 MAX_CATEGORIES = 1000
+_SMALL_CLASS = 0.1  # Of the largest class's rows.
 
 
 @dataclass(frozen=True)
 class Category(Column):
-    """Values from a list. Spellings that differ in letter case or spacing are one value."""
+    """Values from a list, each seen in at least five rows.
+
+    A cell is matched whatever its spacing, letter case and padding with zeros, unless training
+    had categories that differ in just that.
+
+    Attributes:
+        blank_word: how training wrote its blanks, if as a word such as NA.
+        dtype: that of the training column, if it was not plain text.
+    """
 
     kind = "category"
 
     categories: tuple[str | float, ...] = ()
+    blank_word: str | None = None
+    dtype: str | None = None
 
     @classmethod
     def recognise(cls, sample: Sample) -> str:
@@ -30,55 +43,100 @@ class Category(Column):
 
     @classmethod
     def learn(cls, sample: Sample, reason: str) -> Column:
-        rows, spelling = _count_values(sample.cells)
-        filled = rows.total()
-        if not filled:
-            return Ignored(sample.name, "it is empty")
-        if not sample.declared and len(rows) > max(20, filled / 2):
+        spellings = Spellings(sample)
+        if not sample.declared and spellings.distinct > max(20, spellings.filled / 2):
             return Ignored(sample.name, "it looks like row ids or free text")
-        # Among many categories the rare ones teach nothing, and could name a single training row.
-        least = 5 if len(rows) > 100 else 1
-        kept = sorted(key for key, count in rows.most_common(MAX_CATEGORIES) if count >= least)
-        if not kept:
-            return Ignored(sample.name, "none of its many values has five rows")
-        if len(kept) < len(rows):
-            reason += f"; {len(rows) - len(kept):,} rare values count as unseen"
-        return cls(
+        values, blank = spellings.values()
+        if not values:
+            why = "none of its values has five rows" if spellings.filled else "it is empty"
+            return Ignored(sample.name, why)
+        kept, dtype = _within_limit(values, sample), sample.cells.dtype
+        if rare := spellings.distinct - len({fold(value.spelling) for value in kept} - BLANKS):
+            reason += f"; {rare:,} rare values count as unseen"
+        is_typed = parse.holds_numbers(dtype) or isinstance(dtype, pd.CategoricalDtype)
+        has_word = blank and blank.rows == len(sample.cells) - spellings.filled and blank.spelling
+        column = cls(
             sample.name,
             reason,
-            blank_rate=1 - filled / len(sample.cells),
-            unseen_rate=(filled - sum(rows[key] for key in kept)) / len(sample.cells),
-            categories=tuple(spelling[key] for key in kept),
+            categories=tuple(value.spelling for value in kept),
+            blank_word=str(blank.spelling) if blank and has_word else None,
+            dtype=str(dtype) if is_typed else None,
+        )
+        codes = column._codes(spellings.texts)[spellings.indices]
+        return replace(
+            column, blank_rate=sample.rate(codes == BLANK), unseen_rate=sample.rate(codes == UNSEEN)
         )
 
     @cached_property
     def codes_by_key(self) -> dict[str, int]:
+        """Under the keys of `fold`. Of categories that differ only in case, the first."""
         # Runtimes turn a missing string into "None", so it is blank unless it was a category.
-        codes = dict.fromkeys([*sorted(BLANKS), "none"], BLANK)
-        return codes | {fold(c): code for code, c in enumerate(self.categories, FIRST_CATEGORY)}
+        blanks = dict.fromkeys([*sorted(BLANKS), "none"], BLANK)
+        numbered = list(enumerate(self.categories, FIRST_CATEGORY))
+        return blanks | {fold(category): code for code, category in reversed(numbered)}
+
+    @cached_property
+    def codes_by_case(self) -> dict[str, int]:
+        """The other categories that differ only in case, under the keys of `tidy`."""
+        numbered = enumerate(self.categories, FIRST_CATEGORY)
+        return {tidy(c): code for code, c in numbered if self.codes_by_key[fold(c)] != code}
+
+    @cached_property
+    def codes_by_numeral(self) -> dict[str, int]:
+        """The categories that their number alone identifies, under the keys of `unpadded`."""
+        codes = defaultdict(list)
+        for key, code in self.codes_by_key.items():
+            codes[unpadded(key)].append(code)
+        return {numeral: own[0] for numeral, own in codes.items() if numeral and len(own) == 1}
 
     def code(self, value: object) -> int:
-        return BLANK if value is None else self.codes_by_key.get(fold(value), UNSEEN)
+        if value is None:
+            return BLANK
+        if self.codes_by_case and (code := self.codes_by_case.get(tidy(value))):
+            return code
+        key = fold(value)
+        if key in self.codes_by_key or not self.codes_by_numeral:
+            return self.codes_by_key.get(key, UNSEEN)
+        return self.codes_by_numeral.get(unpadded(key) or "", UNSEEN)
 
-    def encode(self, cells: pd.Series, decimal_mark: str | None = None) -> np.ndarray:
+    def _codes(self, texts: list[str]) -> np.ndarray:
+        return np.array([self.code(text) for text in texts], dtype=np.int32)
+
+    def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         indices, texts = parse.distinct(cells)
-        return np.array([self.code(text) for text in texts], dtype=np.int32)[indices]
+        return np.asarray(self._codes(texts)[indices])
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
-        values = np.array([None] * FIRST_CATEGORY + list(self.categories), dtype=object)
-        return pd.Series(values[encoded].tolist())
+        cells = np.array([self.blank_word, None, *self.categories], dtype=object)[encoded]
+        if self.dtype == "category":
+            listed = [*self.categories, *filter(None, [self.blank_word])]
+            return pd.Series(pd.Categorical(cells, categories=listed))
+        has_no_blank = self.dtype and self.dtype.startswith(("int", "uint", "bool"))
+        fits = not has_no_blank or (encoded >= FIRST_CATEGORY).all()
+        return pd.Series(cells.tolist(), dtype=self.dtype if fits else object)
+
+    def cast(self, decoded: pd.Series, like: pd.Series) -> pd.Series:
+        """Categories such as intervals are kept as text, so the real cells give their type."""
+        is_categorical = isinstance(like.dtype, pd.CategoricalDtype)
+        real = like.dtype.categories if is_categorical else like.dropna().unique()
+        typed = {
+            self.code(cell): cell for cell in real if is_categorical or not isinstance(cell, str)
+        }
+        typed.pop(UNSEEN, None)
+        cells = [
+            typed.get(code, cell) for code, cell in zip(self.encode(decoded), decoded, strict=True)
+        ]
+        return pd.Series(cells, dtype=like.dtype)
 
 
-def _count_values(cells: pd.Series) -> tuple[Counter[str], dict[str, str | float]]:
-    """Under each value's folded key: its rows, and its commonest spelling."""
-    indices, texts = parse.distinct(cells)
-    _, first_rows, counts = np.unique(indices, return_index=True, return_counts=True)
-    originals = cells.iloc[first_rows].tolist()
-    rows: Counter[str] = Counter()
-    spelling: dict[str, str | float] = {}
-    for index in sorted(range(len(counts)), key=lambda i: (-counts[i], texts[i])):
-        if (key := fold(texts[index])) not in BLANKS:
-            rows[key] += int(counts[index])
-            is_number = isinstance(originals[index], int | float)
-            spelling.setdefault(key, originals[index] if is_number else texts[index].strip())
-    return rows, spelling
+def _within_limit(values: list[Value], sample: Sample) -> list[Value]:
+    """Those that a small class has come first, then those that are the most of any class."""
+    if len(values) <= MAX_CATEGORIES:
+        return values
+    table, weights = sample.table, np.array([value.weight for value in values])
+    totals = (
+        weights.sum(axis=0) if table.labels is None else np.bincount(table.labels, table.weights)
+    )
+    in_small_class = weights[:, totals < _SMALL_CLASS * totals.max()].any(axis=1)
+    order = np.lexsort([-(weights / totals).max(axis=1), ~in_small_class])
+    return [values[index] for index in np.sort(order[:MAX_CATEGORIES])]

@@ -7,48 +7,56 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from csvae_core.columns import codes, precision
 from csvae_core.columns.base import Column, Ignored, Sample
-from csvae_core.errors import InputError
+from csvae_core.columns.categories import Category
 from csvae_core.tables import parse
-from csvae_core.tables.text import fold
+from csvae_core.tables.parse import Evidence, Notation
+from csvae_core.tables.text import as_text, fold
 
 LARGEST = 1e30  # Leaves room to subtract two values in float32.
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index)$|^unnamed)|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
 class Numeric(Column):
-    """A column with a range. A kind says how it reads its cells, and the range is learned here."""
+    """A column with a range. A kind says how it reads its cells, and the range is learned here.
+
+    Attributes:
+        offset: the schema subtracts it before the values become float32, and adds it to decode.
+    """
 
     low: float = 0.0
     high: float = 0.0
     whole: bool = False
+    offset: float = 0.0
 
     @classmethod
     def learn(cls, sample: Sample, reason: str) -> Column:
         column = cls.learn_format(sample, reason)
-        values = column.encode(sample.cells)
+        # Columns may differ in their marks, and this one's is now known.
+        values = column.encode(sample.cells, Evidence([], sample.table.evidence.delimiter))
         finite = values[np.abs(values) < LARGEST]
         if not len(finite):
             return Ignored(sample.name, "it is empty")
+        whole = bool((finite == finite.round()).all() and np.abs(finite).max() < 2**62)
         column = replace(
             column,
-            blank_rate=float(np.isnan(values).mean()),
+            blank_rate=sample.rate(np.isnan(values)),
             low=float(finite.min()),
             high=float(finite.max()),
-            whole=bool((finite == finite.round()).all() and np.abs(finite).max() < 2**62),
+            whole=whole,
+            offset=precision.offset_for(finite, whole),
         )
-        if sample.table_rows and not sample.declared and column.counts_rows(values, sample):
-            return Ignored(sample.name, "it looks like row ids")
-        return column
+        return column.learn_values(finite, sample)
 
     @classmethod
     def learn_format(cls, sample: Sample, reason: str) -> Self:
         """A column that knows how its cells are written, but not yet their range."""
         return cls(sample.name, reason)
 
-    def counts_rows(self, values: np.ndarray, sample: Sample) -> bool:
-        return False
+    def learn_values(self, finite: np.ndarray, sample: Sample) -> Column:
+        """A kind's chance to learn more, once the range is known."""
+        return self
 
     def takes_as_is(self, dtype: np.dtype) -> bool:
         """Whether cells of this type are their own encoding, so that they can be copied in bulk."""
@@ -58,57 +66,76 @@ class Numeric(Column):
         values = np.clip(encoded.astype(float), self.low, self.high)
         return pd.Series(values.round() if self.whole else values)
 
+    def drifted(self, values: np.ndarray) -> np.ndarray:
+        """Which of the values that are out of range are a sign of trouble."""
+        return np.ones(len(values), bool)
+
+    def quote(self, value: float) -> str:
+        """A value as a message shows it, with no more digits than encoding keeps."""
+        return f"{value:.{15 if self.offset else 7}g}"
+
 
 @dataclass(frozen=True)
 class Number(Numeric):
+    """A quantity. `decimal_mark` and `delimiter` are its `Notation`."""
+
     kind = "number"
 
     decimal_mark: str | None = None
+    delimiter: str | None = None
+    decimals: int | None = None
+    dtype: str | None = None
 
     @classmethod
     def recognise(cls, sample: Sample) -> str | None:
-        if sample.cells.dtype.kind in "iufm":
+        if sample.cells.dtype.kind in "iuf":
             return f"its type is {sample.cells.dtype}"
         return "its text reads as numbers" if sample.texts and _reads_as_numbers(sample) else None
 
     @classmethod
+    def learn(cls, sample: Sample, reason: str) -> Column:
+        if not sample.declared and (why := codes.are_codes(sample)):
+            return Category.learn(sample, why)
+        return super().learn(sample, reason)
+
+    @classmethod
     def learn_format(cls, sample: Sample, reason: str) -> Self:
-        if parse.holds_numbers(sample.cells.dtype):
-            return cls(sample.name, reason)
-        own_mark = parse.decimal_mark([sample.cells], 5000)
-        in_doubt = sample.decimal_mark == "," and own_mark is None and not sample.declared
-        if in_doubt and sample.cells.astype(str).str.contains(".", regex=False).any():
-            raise InputError(
-                f"The points in column {sample.cells.name!r} may mark decimals or thousands, "
-                "since other columns have decimal commas. "
-                "Remove thousands separators, or declare this column a number to read them as such."
-            )
-        return cls(sample.name, reason, decimal_mark=own_mark or sample.decimal_mark)
+        dtype = sample.cells.dtype
+        if dtype.kind in "biufm":
+            return cls(sample.name, reason, dtype=str(dtype) if dtype.kind in "iuf" else None)
+        notation = Notation.learn(sample.cells, sample.table.evidence, declared=sample.declared)
+        return cls(sample.name, reason, decimal_mark=notation.mark, delimiter=notation.delimiter)
 
-    def counts_rows(self, values: np.ndarray, sample: Sample) -> bool:
-        """Whole numbers that never repeat, and are either packed tight or named like an id."""
-        if len(values) < 30 or not self.whole or self.blank_rate:
-            return False
-        packed = self.high - self.low < 2 * sample.table_rows
-        never_repeat = len(np.unique(values)) == len(values)
-        return never_repeat and (packed or bool(_ID_NAME.search(self.name)))
+    def learn_values(self, finite: np.ndarray, sample: Sample) -> Column:
+        may_be_ids = (
+            self.whole and not self.blank_rate and sample.table.rows and not sample.declared
+        )
+        if may_be_ids and codes.are_row_ids(finite, sample):
+            return Ignored(sample.name, "it looks like row ids")
+        return replace(self, decimals=precision.decimals_of(finite, self.dtype))
 
-    def encode(self, cells: pd.Series, decimal_mark: str | None = None) -> np.ndarray:
-        """Cells that do not show their decimal mark follow their table, or else training."""
-        if not parse.holds_numbers(cells.dtype) and "," in (decimal_mark, self.decimal_mark):
-            decimal_mark = parse.decimal_mark([cells], 5000) or decimal_mark
-        return parse.numbers(cells, decimal_mark or self.decimal_mark)
+    def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
+        return Notation(self.decimal_mark, self.delimiter).read(cells, evidence or Evidence())
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         values = self.within_range(encoded)
-        return values.astype("Int64" if self.blank_rate else "int64") if self.whole else values
+        values = values if self.decimals is None else values.round(self.decimals)
+        if self.dtype and not (self.dtype.startswith(("int", "uint")) and values.hasnans):
+            return values.astype(self.dtype)
+        if self.whole:
+            return values.astype("Int64" if self.blank_rate or values.hasnans else "int64")
+        return values
+
+    def cast(self, decoded: pd.Series, like: pd.Series) -> pd.Series:
+        if pd.api.types.infer_dtype(like) == "string":
+            spelt = decoded.astype(object).map(as_text, na_action="ignore").astype("string")
+            decoded = spelt.str.replace(".", self.decimal_mark or ".")
+        return super().cast(decoded, like)
 
 
 def _reads_as_numbers(sample: Sample) -> bool:
-    texts, marks = sample.texts, sample.decimal_mark or ".,"
-    if any(re.fullmatch(r"0\d+", text.strip()) for text in texts):
-        return False  # Leading zeros make a code, such as 007.
-    readable = sum(any(parse.number(text, mark) is not None for mark in marks) for text in texts)
+    texts = sample.texts
+    readable = sum(any(parse.number(text, mark) is not None for mark in ".,") for text in texts)
     if readable < len(texts) / 2:
         return False
     if len(texts) > 12:
@@ -135,38 +162,10 @@ class Boolean(Numeric):
         every = parse.distinct(sample.cells)[1]
         return "it holds true and false" if all(map(true_or_false, every)) else None
 
-    def encode(self, cells: pd.Series, decimal_mark: str | None = None) -> np.ndarray:
+    def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
+        if parse.holds_numbers(cells.dtype):  # As when such columns are copied in bulk.
+            return cells.to_numpy(dtype=float, na_value=np.nan)
         return parse.booleans(cells)
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         return self.within_range(encoded).astype("boolean" if self.blank_rate else "bool")
-
-
-@dataclass(frozen=True)
-class Date(Numeric):
-    """Days since 1970."""
-
-    kind = "date"
-
-    day_first: bool | None = None
-
-    @classmethod
-    def recognise(cls, sample: Sample) -> str | None:
-        if sample.cells.dtype.kind == "M":
-            return f"its type is {sample.cells.dtype}"
-        dates = sum(map(parse.looks_like_date, sample.texts))
-        return "its text reads as dates" if dates > len(sample.texts) / 2 else None
-
-    @classmethod
-    def learn_format(cls, sample: Sample, reason: str) -> Self:
-        texts = [] if sample.cells.dtype.kind == "M" else parse.distinct(sample.cells)[1]
-        return cls(sample.name, reason, day_first=parse.day_comes_first(texts))
-
-    def takes_as_is(self, dtype: np.dtype) -> bool:
-        return False
-
-    def encode(self, cells: pd.Series, decimal_mark: str | None = None) -> np.ndarray:
-        return parse.days(cells, self.day_first)
-
-    def decode(self, encoded: np.ndarray) -> pd.Series:
-        return pd.to_datetime(self.within_range(encoded), unit="D").dt.round("s")

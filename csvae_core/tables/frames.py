@@ -31,7 +31,7 @@ def as_frame(x: Any) -> pd.DataFrame:
             )
         return as_frame(x.toarray())
     elif hasattr(x, "__arrow_c_stream__") and not isinstance(x, pd.Series):
-        frame = pa.table(x).to_pandas()
+        frame = _from_arrow(pa.table(x))
     elif isinstance(x, Mapping):
         frame = _from_columns(x)
     elif isinstance(x, list) and x and isinstance(x[0], Mapping):
@@ -46,11 +46,37 @@ def as_frame(x: Any) -> pd.DataFrame:
     return frame
 
 
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    """Integers with blanks stay integers: as floats, long ones would run together."""
+    gappy = {c.type for c in table.columns if c.null_count}
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    return table.to_pandas(types_mapper=lambda kind: nullable.get(kind) if kind in gappy else None)
+
+
 def _from_columns(x: Mapping[str, Any]) -> pd.DataFrame:
-    columns = {name: np.ravel(_as_array(cells)) for name, cells in x.items()}
+    """Series that hold the first one's index labels in another order are aligned with it."""
+    index = next((cells.index for cells in x.values() if isinstance(cells, pd.Series)), None)
+    columns = {}
+    for name, cells in x.items():
+        if isinstance(cells, pd.Series):
+            columns[name] = _in_order_of(index, cells, name).array
+        else:
+            columns[name] = np.ravel(_as_array(cells))
     if len({len(cells) for cells in columns.values()}) > 1:
         raise InputError(f"The columns {listing(columns)} must have one value for each row.")
-    return pd.DataFrame(columns).infer_objects()
+    return pd.DataFrame(columns, index=index).infer_objects()
+
+
+def _in_order_of(index: pd.Index, cells: pd.Series, name: str) -> pd.Series:
+    own = cells.index
+    if len(own) != len(index) or own.equals(index) or not own.isin(index).all():
+        return cells
+    if not own.is_unique:
+        raise InputError(
+            f"Column {name!r} has the first column's index labels in another order, and some "
+            "repeat, so its rows cannot be matched. Put the columns in one order."
+        )
+    return cells.reindex(index)
 
 
 def _from_array(x: Any) -> pd.DataFrame:

@@ -1,18 +1,22 @@
 """Targets and row weights in any of the forms Keras users have them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from csvae_core.errors import InputError, listing
+from csvae_core.errors import InputError, listing, warn
 from csvae_core.tables import parse
-from csvae_core.tables.text import BLANKS, as_text, find_names, fold
+from csvae_core.tables.text import BLANKS, FEWEST_ROWS, as_text, find_names, fold, tidy
 
 MAX_CLASSES = 250
+_MOST_SPELLINGS = 10 * MAX_CLASSES
+_ALSO_NAMES = frozenset({"na", "n/a", "null"})  # Blank words that are also what classes are called.
+_STRAY_SHARE = 0.1  # Of a word's rows: a rarer spelling is a slip.
+_SYMBOL_LETTERS = 3  # In text this short, case can matter: a and A, Co and CO, Aaa and AAA.
 
 
 def as_labels(y: Any, classes: Sequence[Any] | None = None) -> np.ndarray:
@@ -54,15 +58,26 @@ def _from_one_hot(rows: np.ndarray, classes: Sequence[Any] | None) -> np.ndarray
     return names[rows.argmax(axis=1)]
 
 
-def find_classes(labels: Any) -> np.ndarray:
-    """The sorted distinct labels, if they can be the classes of a classifier."""
-    found = pd.unique(np.asarray(labels))
-    if len(found) > MAX_CLASSES:
+def find_classes(labels: Any, counts: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
+    """The sorted classes, if the labels can be a classifier's.
+
+    Args:
+        labels: each row's, or the distinct ones with their `counts`. Names that are each listed
+            once, with no counts, are taken as they are spelt.
+    """
+    indices, found = pd.factorize(np.asarray(labels), use_na_sentinel=False)
+    values = [v.item() if isinstance(v, np.generic) else v for v in found]
+    if any(isinstance(v, str) for v in values):
+        rows: Counter[str] = Counter()
+        for value, count in zip(values, np.bincount(indices, counts), strict=True):
+            rows[as_text(value)] += int(count)  # A streamed file's early labels may be integers.
+        are_names = counts is None and len(values) == len(indices)
+        values = list(rows) if are_names or len(rows) > _MOST_SPELLINGS else _spelt_classes(rows)
+    if len(values) > MAX_CLASSES:
         raise InputError(
-            f"The target has {len(found):,} distinct values ({listing(found, 3)}); the limit is "
+            f"The target has {len(values):,} distinct values ({listing(values, 3)}); the limit is "
             f"{MAX_CLASSES} classes. Is it a continuous measurement or an id?"
         )
-    values = [v.item() if isinstance(v, np.generic) else v for v in found]
     if any(isinstance(v, float) and not v.is_integer() for v in values):
         raise InputError(
             f"The target is continuous ({listing(values, 3)}). Classes must be text or integers."
@@ -70,11 +85,48 @@ def find_classes(labels: Any) -> np.ndarray:
     if not (
         all(isinstance(v, str) for v in values) or all(isinstance(v, int | float) for v in values)
     ):
-        raise InputError(f"Classes must be all text or all integers; got {listing(values)}.")
+        raise InputError(f"Classes must be text or integers; got {listing(values)}.")
     if len(values) < 2:
         held = f"only one class, {listing(values)}" if values else "no rows"
         raise InputError(f"The target has {held}. A classifier needs rows of at least two classes.")
     return np.array(sorted(values))
+
+
+def _spelt_classes(rows: Counter[str]) -> list[str]:
+    """One spelling for each class, given how many rows each spelling has."""
+    words: dict[str, Counter[str]] = defaultdict(Counter)
+    names: dict[str, str] = {}
+    for text, count in sorted(rows.items(), key=lambda item: (-item[1], item[0])):
+        words[fold(text)][names.setdefault(tidy(text), text)] += count
+    among_numbers = all(parse.number(key) is not None for key in words)
+    for key in sorted(words.keys() & BLANKS):
+        count = words[key].total()
+        if key not in _ALSO_NAMES or among_numbers or count < FEWEST_ROWS:
+            raise InputError(
+                f"The target is blank ({listing(words[key])}) in {count:,} rows. Label those rows "
+                "or leave them out. If it is a class, name every class in the setting `classes`."
+            )
+        warn(f"{listing(words[key])} is taken for a class, not for {count:,} missing labels.")
+    common = {
+        key: [
+            t for t, n in word.most_common() if n >= max(FEWEST_ROWS, _STRAY_SHARE * word.total())
+        ]
+        for key, word in words.items()
+    }
+    respelt = [key for key, spellings in common.items() if len(spellings) > 1]
+    are_symbols = all(len(key) <= _SYMBOL_LETTERS for key in respelt)
+    case_matters = len(words) == 1 or (are_symbols and not words.keys() <= parse.TRUTH.keys())
+    if respelt and not case_matters:
+        warn(
+            f"The labels {listing(common[respelt[0]])} are taken for one class. "
+            "To keep them apart, name every class in the setting `classes`."
+        )
+    classes = []
+    for key, word in words.items():
+        ordered = [text for text, _ in word.most_common()]
+        apart = [text for text in ordered if word[text] >= FEWEST_ROWS]
+        classes += apart if case_matters and key in respelt else ordered[:1]
+    return classes
 
 
 def class_indices(labels: Any, classes: np.ndarray, what: str = "The labels") -> np.ndarray:
@@ -87,24 +139,25 @@ def class_indices(labels: Any, classes: np.ndarray, what: str = "The labels") ->
     return np.array(found, dtype=np.int32)[indices]
 
 
-def typed_labels(cells: pd.Series, spellings: dict[str, Any] | None = None) -> pd.Series:
-    """Labels as people type them: each class takes its commonest spelling, and `?` is blank."""
+def typed_labels(cells: pd.Series) -> pd.Series:
+    """A file's labels in the types that Python would hold them in: integers, or else text.
+
+    `find_classes` decides which spellings are one class.
+    """
     if parse.holds_numbers(cells.dtype):
         return cells
-    spellings = {} if spellings is None else spellings
     indices, texts = parse.distinct(cells)
     keys = [fold(text) for text in texts]
-    counts = Counter(dict(enumerate(np.bincount(indices, minlength=len(texts)))))
     filled = [key for key in keys if key not in BLANKS]
     if len(filled) > 12 and all(re.fullmatch(r"-?\d*\.?\d+", key) for key in filled):
         find_classes([float(key) for key in filled])  # Refuses a measurement as continuous.
-    whole = not any(isinstance(known, str) for known in spellings.values()) and all(
-        key.removeprefix("-").isdecimal() and key == str(int(key)) for key in filled
-    )
-    for index, _ in counts.most_common():
-        if keys[index] not in BLANKS:
-            spellings.setdefault(keys[index], int(keys[index]) if whole else texts[index].strip())
-    labels = np.array([spellings.get(key) for key in keys], dtype=object)[indices]
+    values: list[int | str | None]
+    if filled and all(key.removeprefix("-").isdecimal() and key == str(int(key)) for key in filled):
+        values = [None if key in BLANKS else int(key) for key in keys]
+    else:
+        no_label = BLANKS - _ALSO_NAMES
+        values = [None if fold(text) in no_label else text.strip() for text in texts]
+    labels = np.array(values, dtype=object)[indices]
     return pd.Series(labels, index=cells.index, name=cells.name).infer_objects()
 
 

@@ -12,7 +12,10 @@ NUMERIC, CODES = "encoded_numeric", "encoded_codes"
 
 @dataclass(frozen=True)
 class Rows:
-    """Raw numbers with NaN for blank, and category codes, with what training adds to them."""
+    """Numbers with NaN for blank, and category codes, with what training adds to them.
+
+    A number is its cell's value less its column's `offset`, which is 0 for most columns.
+    """
 
     numeric: np.ndarray  # float32 [rows, numeric columns]
     codes: np.ndarray  # int32 [rows, category columns]

@@ -1,29 +1,38 @@
 """When two spellings are the same column, class or category."""
 
 import re
-import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
-from typing import Any
 
 import numpy as np
 
 BLANKS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
+# A spelling with fewer rows is a stray: it teaches nothing, and could name a single person.
+FEWEST_ROWS = 5
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
+_NUMERAL = re.compile(r"(-?)([0-9]+)(?:\.([0-9]+))?")
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """Spell a cell. 7 and 7.0 are both "7", since one blank turns integers into floats."""
+    if isinstance(value, str):
+        return str(value)
     if isinstance(value, bytes):
         return value.decode("utf-8", errors="replace")
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
+    if isinstance(value, tuple):  # A pivot's column names hold NumPy or Python numbers by turns.
+        return str(tuple(part.item() if isinstance(part, np.generic) else part for part in value))
     return str(value)
 
 
-def fold(value: Any) -> str:
+def tidy(value: object) -> str:
+    """The key that is equal for spellings differing in spacing or accent encoding alone."""
+    return unicodedata.normalize("NFD", " ".join(as_text(value).split()))
+
+
+def fold(value: object) -> str:
     """The key that is equal for spellings differing in case, spacing or accent encoding."""
     text = " ".join(as_text(value).split())
     if text.isascii():
@@ -37,50 +46,27 @@ def _fold_letter(letter: str) -> str:
     return folded if len(folded) == 1 else letter
 
 
-def find_names(wanted: Iterable[Any], offered: Sequence[Any]) -> list[int | None]:
-    """Where each wanted name stands among those offered; an exact match beats a folded one."""
+def unpadded(key: str) -> str | None:
+    """A numeral without the zeros that a spreadsheet or pandas drops; None for other text."""
+    found = _NUMERAL.fullmatch(key)
+    if not found:
+        return None
+    whole, fraction = found[2].lstrip("0") or "0", (found[3] or "").rstrip("0")
+    return f"{found[1]}{whole}.{fraction}" if fraction else f"{found[1]}{whole}"
+
+
+def find_names(wanted: Iterable[object], offered: Sequence[object]) -> list[int | None]:
+    """Where each wanted name stands among those offered; the closest spelling wins."""
+    names = list(wanted)
     exact = {as_text(name): index for index, name in enumerate(offered)}
-    folded = defaultdict(list)
-    for index, name in enumerate(offered):
-        folded[fold(name)].append(index)
-    loose = {key: found[0] for key, found in folded.items() if len(found) == 1}
-    return [exact.get(as_text(name), loose.get(fold(name))) for name in wanted]
-
-
-def spellings_pattern(keys: Iterable[str]) -> str:
-    """An RE2 pattern for the spellings that `fold` maps to any of `keys`, for other runtimes."""
-    spaces = _any_of(_spaces()) + "*"
-    return spaces + "(?:" + "|".join(map(_key_pattern, keys)) + ")" + spaces
-
-
-def _key_pattern(key: str) -> str:
-    if re.fullmatch("-?[0-9]+", key):
-        return key + r"(?:\.0+)?"
-    return "".join(map(_letter_pattern, unicodedata.normalize("NFC", key)))
-
-
-def _letter_pattern(letter: str) -> str:
-    if letter == " ":
-        return _any_of(_spaces()) + "+"
-    parts = unicodedata.normalize("NFD", letter)
-    whole = _any_of(_letters_by_key().get(parts, "") + letter)
-    return whole if len(parts) == 1 else f"(?:{whole}|{''.join(map(_letter_pattern, parts))})"
-
-
-def _any_of(letters: Iterable[str]) -> str:
-    return "[" + "".join(f"\\x{{{ord(letter):x}}}" for letter in sorted(set(letters))) + "]"
-
-
-@cache
-def _spaces() -> str:
-    return "".join(filter(str.isspace, map(chr, range(0x3001))))
-
-
-@cache
-def _letters_by_key() -> dict[str, str]:
-    """Every letter that folds to something else, under what it folds to."""
-    letters: dict[str, str] = defaultdict(str)
-    for letter in map(chr, range(min(sys.maxunicode, 0x30000))):
-        if letter.casefold() != letter or unicodedata.decomposition(letter):
-            letters[fold(letter)] += letter
-    return dict(letters)
+    found = [exact.get(as_text(name)) for name in names]
+    for key_of in (tidy, fold):
+        if None not in found:
+            break
+        places = defaultdict(list)
+        for index, name in enumerate(offered):
+            places[key_of(name)].append(index)
+        for index, name in enumerate(names):
+            if found[index] is None and len(places[key_of(name)]) == 1:
+                found[index] = places[key_of(name)][0]
+    return found

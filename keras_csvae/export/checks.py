@@ -14,8 +14,8 @@ from csvae_core.errors import ExportError
 from csvae_core.files import PathLike
 from csvae_core.policy import Policy
 from csvae_core.tables.rows import Rows
-from csvae_core.tables.text import as_text
-from keras_csvae.export.graphs import Graph
+from csvae_core.tables.text import as_text, unpadded
+from keras_csvae.export.graphs import Graph, numeric_dtype
 
 Arrays = dict[str, np.ndarray]
 TOLERANCE = 1e-5
@@ -90,6 +90,7 @@ def probe_table(graph: Graph, random: np.random.Generator) -> tuple[Arrays, Rows
         respelt = [f" {t.swapcase()}\t".replace(" ", "\xa0 ") for t in seen] + [
             unicodedata.normalize("NFD", t) for t in seen
         ]
+        respelt += [padded for t in seen if unpadded(t) for padded in (f"0{t}", t.strip("0"))]
         strange = ["", " ", "NA", "None", "nan", "never seen", "ünsëen 未见", f"{seen[0]}x"]
         text[:size, index] = random.permutation(np.resize(np.array(seen, object), size))
         text[size:, index] = [
@@ -100,10 +101,10 @@ def probe_table(graph: Graph, random: np.random.Generator) -> tuple[Arrays, Rows
         [column.code(cell) for column, cell in zip(schema.categorical, row, strict=True)]
         for row in text
     ]
-    rows = Rows.of(numeric, np.array(codes, np.int32).reshape(text.shape))
-    feed = {"numeric": numeric} | (
-        {"categorical": text} if graph.has_text else {"codes": rows.codes}
-    )
+    raw = (numeric + schema.offsets).astype(numeric_dtype(schema))
+    encoded = (raw - schema.offsets).astype(np.float32)
+    rows = Rows.of(encoded, np.array(codes, np.int32).reshape(text.shape))
+    feed = {"numeric": raw} | ({"categorical": text} if graph.has_text else {"codes": rows.codes})
     return {name: cells for name, cells in feed.items() if cells.shape[1]}, rows
 
 
@@ -173,7 +174,7 @@ def _check_generator(
         # Rounding can tip a rare draw to the next whole number or category.
         wrong = [~np.isclose(found["confidence"][:, able], np.exp(logs), atol=1e-3)[..., None]]
         if schema.numeric:
-            own, span = found["numeric"][:, able], np.ptp(schema.ranges(), axis=0)
+            own, span = found["numeric"][:, able] - schema.offsets, np.ptp(schema.ranges(), axis=0)
             wrong.append(~np.isclose(own, numeric, rtol=1e-5, atol=1e-4 * span, equal_nan=True))
         for index, spelt in enumerate(graph.spellings()):
             own = found["categorical" if graph.has_text else "codes"][:, able, index]

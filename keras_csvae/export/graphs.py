@@ -9,11 +9,13 @@ import tensorflow as tf
 
 from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, UNSEEN
 from csvae_core.errors import InputError, check_choice
+from csvae_core.schema import Schema
 from csvae_core.tables.rows import CODES, NUMERIC
 from csvae_core.tables.text import as_text
 from keras_csvae.engine import backend
 from keras_csvae.estimators import TableEstimator, keras_model_of
 from keras_csvae.export.compact import Distilled, Student
+from keras_csvae.layers.inputs import centred
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.csvae import CSVAE
 
@@ -50,6 +52,7 @@ class Graph:
             "numeric": [column.name for column in schema.numeric],
             "categorical": [column.name for column in schema.categorical],
             "costs": model.policy.table[0].tolist(),
+            "numeric_dtype": numeric_dtype(schema),
             "kinds": [column.kind for column in schema.numeric],
             "ranges": [[column.low, column.high] for column in schema.numeric],
             "categories": [list(map(as_text, column.categories)) for column in schema.categorical],
@@ -64,6 +67,11 @@ class Graph:
             [""] * FIRST_CATEGORY + list(map(as_text, c.categories))
             for c in self.model.schema.categorical
         ]
+
+
+def numeric_dtype(schema: Schema) -> str:
+    """That of a file's `numeric`: float64 only if a column has more digits than float32 keeps."""
+    return "float64" if schema.offsets.any() else "float32"
 
 
 def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
@@ -81,7 +89,7 @@ def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
         raise InputError(f"Only a CSVAE has the part {part!r}.")
     schema, classes = model.schema, len(model.classes)
     inputs = {
-        "numeric": tf.TensorSpec((None, len(schema.numeric)), tf.float32, "numeric"),
+        "numeric": tf.TensorSpec((None, len(schema.numeric)), numeric_dtype(schema), "numeric"),
         "codes": tf.TensorSpec((None, len(schema.categorical)), tf.int32, "codes"),
     }
     inputs, defaults = {name: spec for name, spec in inputs.items() if spec.shape[1]}, {}
@@ -106,6 +114,8 @@ def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
 
     def function(**given: tf.Tensor) -> Tensors:
         with backend.standing_in((variable, tf.constant(value)) for variable, value in weights):
+            if "numeric" in given:
+                given["numeric"] = centred(given["numeric"], schema.offsets)
             return compute(model, given)
 
     return Graph(model, part, function, inputs, defaults, text and bool(schema.categorical))
@@ -159,6 +169,8 @@ def _generate(model: CSVAE, given: Tensors) -> Tensors:
     label = tf.cast(given["label"], tf.int32)
     numeric, codes, logs = model.generated(tf.transpose(given["noise"], (1, 0, 2)), label)
     able = tf.gather(model.generator.rows.value, label, axis=1) > 0
+    if model.schema.offsets.any():
+        numeric = tf.cast(numeric, tf.float64) + model.schema.offsets
     outputs = {"numeric": numeric, "codes": codes}
     sizes = {"numeric": len(model.schema.numeric), "codes": len(model.schema.categorical)}
     return {

@@ -6,13 +6,17 @@ import keras
 import numpy as np
 from keras import ops
 
+from csvae_core.columns.base import Column
 from csvae_core.columns.categories import BLANK, UNSEEN, Category
+from csvae_core.columns.numbers import Numeric
 from csvae_core.columns.patterns import bit_patterns
 from csvae_core.errors import InputError, listing
 from csvae_core.schema import Schema
 from csvae_core.tables.rows import CODES, NUMERIC
 from csvae_core.tables.text import find_names
 from keras_csvae.engine.backend import Tensor
+
+_EXACT_IN_FLOAT32 = 2**24  # Whole numbers below it are.
 
 
 def is_tensor(x: object) -> bool:
@@ -39,16 +43,35 @@ def encoded_cells(inputs: Tensor, schema: Schema) -> dict[str, Tensor]:
     count = len(schema.numeric)
     if isinstance(inputs, Mapping):
         columns = [ops.reshape(cells, (-1, 1)) for cells in _by_name(inputs, schema)]
-        numbers = [ops.cast(cells, "float32") for cells in columns[:count]]
+        numbers = [centred(c, np.array(o)) for c, o in zip(columns, schema.offsets, strict=False)]
         categories = columns[count:]
     else:
-        numbers = [ops.cast(ops.take(inputs, schema.positions[:count], axis=1), "float32")]
+        numbers = [centred(ops.take(inputs, schema.positions[:count], axis=1), schema.offsets)]
         categories = [inputs[:, position, None] for position in schema.positions[count:]]
     parts = {
         NUMERIC: numbers if count else [],
         CODES: list(map(category_codes, schema.categorical, categories)),
     }
     return {key: ops.concatenate(cells, axis=1) for key, cells in parts.items() if cells}
+
+
+def centred(numbers: Tensor, offsets: np.ndarray) -> Tensor:
+    """Numbers as float32, once their columns' offsets have been taken off at full precision."""
+    if offsets.any():
+        dtype = keras.backend.standardize_dtype(numbers.dtype)
+        # An operator, since `ops.subtract` would narrow 64 bits to 32 on some backends.
+        numbers = numbers - offsets.astype(dtype)
+    return ops.cast(numbers, "float32")
+
+
+def input_dtype(column: Column) -> str:
+    """The narrowest usual type of tensor that tells the column's values apart."""
+    if isinstance(column, Category):
+        if any(isinstance(value, str) for value in column.categories):
+            return "string"
+        is_long = any(abs(float(value)) >= _EXACT_IN_FLOAT32 for value in column.categories)
+        return "float64" if is_long else "float32"
+    return "float64" if isinstance(column, Numeric) and column.offset else "float32"
 
 
 def check_columns(inputs: Tensor, schema: Schema) -> None:
@@ -68,6 +91,17 @@ def check_columns(inputs: Tensor, schema: Schema) -> None:
         if not isinstance(column, Category) and _is_text(cells):
             unit = ": days since 1970" if column.kind == "date" else ""
             raise InputError(f"In a Keras graph, column {column.name!r} takes numbers{unit}.")
+        dtype = keras.backend.standardize_dtype(cells.dtype)
+        if input_dtype(column) == "float64" and dtype not in (
+            "float64",
+            "int32",
+            "int64",
+            "string",
+        ):
+            raise InputError(
+                f"Column {column.name!r} has more digits than {dtype} keeps. Give it as float64, "
+                "int32 or int64."
+            )
         takes_text = isinstance(column, Category) and not _codes_of_numbers(column)
         if takes_text and not _is_text(cells):
             raise InputError(

@@ -20,7 +20,7 @@ from keras_csvae.architecture import Architecture
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, WEIGHT, Arrays
 from keras_csvae.layers.coders import Encoder
-from keras_csvae.layers.inputs import check_columns, is_encoded, is_tensor, members_of
+from keras_csvae.layers.inputs import check_columns, input_dtype, is_encoded, is_tensor, members_of
 from keras_csvae.layers.members import Calibrator, MemberDense, MemberLayer, Shape, with_member_axis
 from keras_csvae.layers.noise import Noise
 from keras_csvae.layers.scaler import Scaler
@@ -347,11 +347,8 @@ class Network(keras.Model):
         self.require_built("draw it (or call adapt(x, y))")
         inputs = {}
         for column in self.schema.used:
-            is_text = any(isinstance(value, str) for value in getattr(column, "categories", ()))
             name = column.name.replace("/", "_")
-            inputs[column.name] = keras.Input(
-                (), dtype="string" if is_text else "float32", name=name
-            )
+            inputs[column.name] = keras.Input((), dtype=input_dtype(column), name=name)
         return keras.Model(inputs, self.call(inputs), name=self.name)
 
 

@@ -1,0 +1,150 @@
+"""Dates and durations, as numbers of days."""
+
+import zoneinfo
+from dataclasses import dataclass, replace
+from datetime import timezone
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from csvae_core.columns.base import Column, Sample
+from csvae_core.columns.numbers import Numeric
+from csvae_core.tables import parse
+from csvae_core.tables.dates import Calendar, century_around, looks_like_date
+from csvae_core.tables.parse import Evidence
+
+_MICROSECONDS = {"D": 86_400e6, "h": 3600e6, "min": 60e6, "s": 1e6, "ms": 1e3, "us": 1}
+
+
+@dataclass(frozen=True)
+class Timed(Numeric):
+    """Days, which come back as finely as they were given.
+
+    Attributes:
+        step: the pandas frequency of which every training value is a multiple.
+        unit: that of the training column's dtype.
+    """
+
+    step: str = "s"
+    unit: str = "us"
+
+    def takes_as_is(self, dtype: np.dtype) -> bool:
+        return False
+
+    def _microseconds(self, days: np.ndarray) -> np.ndarray:
+        return np.asarray((self.within_range(days) * _MICROSECONDS["D"]).round())
+
+
+def _step_of(days: np.ndarray) -> str:
+    for step, length in _MICROSECONDS.items():
+        steps = days * (_MICROSECONDS["D"] / length)
+        if np.allclose(steps, steps.round(), rtol=1e-15, atol=0):
+            return step
+    return "us"
+
+
+def _unit_of(cells: pd.Series) -> str:
+    return str(cells.dt.unit) if _holds_times(cells) else "us"
+
+
+def _holds_times(cells: pd.Series) -> bool:
+    """Arrow's plain dates have neither a unit nor a zone."""
+    return cells.dtype.kind in "mM" and not str(cells.dtype).startswith(("date32", "date64"))
+
+
+@dataclass(frozen=True)
+class Duration(Timed):
+    kind = "duration"
+
+    @classmethod
+    def recognise(cls, sample: Sample) -> str | None:
+        if sample.cells.dtype.kind == "m":
+            return f"its type is {sample.cells.dtype}"
+        is_typed = sample.texts and pd.api.types.infer_dtype(sample.cells) == "timedelta"
+        return "it holds durations" if is_typed else None
+
+    def learn_values(self, finite: np.ndarray, sample: Sample) -> Column:
+        return replace(self, step=_step_of(finite), unit=_unit_of(sample.cells))
+
+    def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
+        return parse.durations(cells)
+
+    def decode(self, encoded: np.ndarray) -> pd.Series:
+        lengths = pd.Series(self._microseconds(encoded).astype("timedelta64[us]"))
+        return lengths.dt.round(self.step).dt.as_unit(self.unit)
+
+    def quote(self, value: float) -> str:
+        return f"{value:.4g} days"
+
+
+@dataclass(frozen=True)
+class Date(Timed):
+    """Days since 1970, in UTC. `day_first` and `last_year` are its `Calendar`."""
+
+    kind = "date"
+
+    day_first: bool | None = None
+    last_year: int | None = None
+    zone: str | None = None
+
+    @classmethod
+    def recognise(cls, sample: Sample) -> str | None:
+        if sample.cells.dtype.kind == "M":
+            return f"its type is {sample.cells.dtype}"
+        dates = sum(map(looks_like_date, sample.texts))
+        return "its text reads as dates" if dates > len(sample.texts) / 2 else None
+
+    @classmethod
+    def learn_format(cls, sample: Sample, reason: str) -> Self:
+        calendar = Calendar.learn(sample.cells)
+        return cls(sample.name, reason, day_first=calendar.day_first, last_year=calendar.last_year)
+
+    def learn_values(self, finite: np.ndarray, sample: Sample) -> Column:
+        cells, zone = sample.cells, _zone_of(sample.cells)
+        if zone:  # Local midnights are not whole days in UTC.
+            finite = Calendar().read(cells.dropna().dt.tz_convert(zone).dt.tz_localize(None))
+        years = (1970 + int(days // 365.2425) for days in (self.low, self.high))
+        last_year = self.last_year or century_around(*years)
+        return replace(
+            self, step=_step_of(finite), unit=_unit_of(cells), zone=zone, last_year=last_year
+        )
+
+    def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
+        from_file = bool(evidence and evidence.delimiter)
+        return Calendar(self.day_first, self.last_year).read(cells, from_file=from_file)
+
+    def decode(self, encoded: np.ndarray) -> pd.Series:
+        moments = pd.Series(self._microseconds(encoded).astype("datetime64[us]"))
+        if self.zone is None:
+            return moments.dt.round(self.step).dt.as_unit(self.unit)
+        local = moments.dt.tz_localize("UTC").dt.tz_convert(self.zone)
+        # An hour that the clocks repeat is taken the first time round.
+        first = np.ones(len(local), bool)
+        rounded = local.dt.round(self.step, ambiguous=first, nonexistent="shift_forward")
+        return rounded.dt.as_unit(self.unit)
+
+    def cast(self, decoded: pd.Series, like: pd.Series) -> pd.Series:
+        if pd.api.types.infer_dtype(like) == "date":
+            decoded = decoded.dt.date
+        elif pd.api.types.infer_dtype(like) == "string":
+            decoded = decoded.astype("string")
+        elif self.zone is None and _zone_of(like):
+            decoded = decoded.dt.tz_localize("UTC")
+        return super().cast(decoded, like)
+
+    def drifted(self, values: np.ndarray) -> np.ndarray:
+        """Time moves on, so only dates from before training are odd."""
+        return np.asarray(values < self.low)
+
+    def quote(self, value: float) -> str:
+        return str(np.datetime64(int(np.floor(value)), "D"))
+
+
+def _zone_of(cells: pd.Series) -> str | None:
+    """A name by which pandas finds the column's time zone again, or else UTC."""
+    if not _holds_times(cells) or cells.dt.tz is None:
+        return None
+    zone = cells.dt.tz
+    is_named = isinstance(zone, zoneinfo.ZoneInfo | timezone) or hasattr(zone, "zone")
+    return str(zone) if is_named else "UTC"

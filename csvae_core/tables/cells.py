@@ -1,0 +1,62 @@
+"""Reading a column one distinct spelling at a time, and refusing cells by row and column."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from csvae_core.errors import InputError, listing
+from csvae_core.tables.text import BLANKS, as_text
+
+NO_VALUE = BLANKS | {"none", "-"}
+
+
+class CellError(InputError):
+    """A cell cannot be read. Declaring its column to be of the kind `settled_by` would help."""
+
+    settled_by = "category"
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's index into the column's distinct spellings. Missing cells are spelt ""."""
+    try:
+        indices, values = pd.factorize(column)
+    except TypeError:
+        error = CellError(
+            f"Column {column.name!r} holds lists or other containers. "
+            "Each cell must be a string or a number."
+        )
+        error.settled_by = "ignore"
+        raise error from None
+    return np.where(indices < 0, len(values), indices), [*map(as_text, values.tolist()), ""]
+
+
+def is_blank(text: str) -> bool:
+    """Whether text among numbers, booleans or dates stands for no value."""
+    return text.strip().lower() in NO_VALUE
+
+
+def refuse_any(
+    column: pd.Series,
+    indices: np.ndarray,
+    bad: Sequence[bool] | np.ndarray,
+    complaint: str,
+    settled_by: str = "category",
+) -> None:
+    """Name the first row whose spelling is `bad`, if there is one."""
+    if np.any(bad):
+        row = int(np.asarray(bad)[indices].argmax())
+        error = CellError(
+            f"Column {column.name!r}, row {column.index[row]}, "
+            f"holds {listing([column.iloc[row]])}, {complaint}"
+        )
+        error.settled_by = settled_by
+        raise error
+
+
+def spread(
+    column: pd.Series, indices: np.ndarray, values: Sequence[float | None], complaint: str
+) -> np.ndarray:
+    """Give each row the value of its spelling, refusing spellings that have none."""
+    refuse_any(column, indices, [value is None for value in values], complaint)
+    return np.array(values, dtype=float)[indices]

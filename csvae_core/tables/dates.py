@@ -1,0 +1,195 @@
+"""Reading dates and times of day as days since 1970, in UTC."""
+
+import re
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from csvae_core.tables.cells import NO_VALUE, distinct, refuse_any
+
+# Written out because the `calendar` module's follow the locale.
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for length in range(3, len(name) + 1)
+}
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_LIKE = re.compile(
+    r"(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
+    r"|\d{1,2}([-/]|\.(?=\d\d\.|\d\.\d{4}))\d{1,2}\1(?:\d\d){1,2}"  # But not version 1.2.10.
+    rf"|(?:\d{{1,2}}[ -]{_MONTH}|{_MONTH} \d{{1,2}}),?[ -](?:\d\d){{1,2}})"
+    r"(?:[ t,]+\d{1,2}:\d\d.*)?"
+)
+_FIELDS = (
+    r"^(?P<first>\d{1,4}|[a-z]+)(?P<separator>[-/. ]|\. )(?P<middle>\d{1,2}|[a-z]+)[.,]?[-/. ]"
+    r"(?P<last>\d{1,4})"
+    r"(?:[ t,]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?(?: ?(?:z|utc|gmt))?"
+    r"(?: ?(?P<sign>[+-])(?P<zone_hours>\d{1,2}):?(?P<zone_minutes>\d\d)?(?: \(?[a-z ]+\)?)?)?)?$"
+)
+_SECONDS_A_DAY = 86_400
+_YEARS_AHEAD = 10  # Two-digit years may centre this far in the future, as expiry dates do.
+_BIRTH = re.compile(r"birth|born|(?<![a-z])dob(?![a-z])", re.IGNORECASE)
+
+
+def looks_like_date(text: str) -> bool:
+    return bool(_DATE_LIKE.fullmatch(text.strip().lower()))
+
+
+class _Fields:
+    """The parts of each spelling, found by Arrow for all at once. A missing part is NaN or ""."""
+
+    def __init__(self, texts: list[str]) -> None:
+        cells = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(texts, pa.large_string())))
+        self.blank = np.asarray(pc.is_in(cells, pa.array(NO_VALUE, cells.type)))
+        self._parts = pc.extract_regex(cells, _FIELDS)
+        first, middle, last = map(self.number, ("first", "middle", "last"))
+        first_month, middle_month = self._month("first"), self._month("middle")
+        year_first = (self._length("first") == 4) & ~np.isnan(first)
+        month_first = ~np.isnan(first_month)
+        self.year = np.where(year_first, first, last)
+        self.year_digits = np.where(year_first, 4, self._length("last"))
+        # Where the order is open, these two are as if the day came first.
+        self.day = np.select([year_first, month_first], [last, middle], first)
+        self.month = np.where(month_first, first_month, np.fmin(middle, middle_month))
+        all_digits = ~year_first & ~np.isnan(first + middle)
+        self.dotted = all_digits & self.equals("separator", ".")
+        self.open_order = all_digits & ~self.dotted
+
+    def text(self, name: str) -> pa.Array:
+        return self._parts.field(name)
+
+    def equals(self, name: str, text: str) -> np.ndarray:
+        return np.asarray(pc.equal(self.text(name), text))
+
+    def number(self, name: str) -> np.ndarray:
+        digits = pc.if_else(pc.ascii_is_decimal(self.text(name)), self.text(name), None)
+        return np.asarray(digits.cast(pa.float64()))
+
+    def _length(self, name: str) -> np.ndarray:
+        return np.asarray(pc.binary_length(self.text(name)))
+
+    def _month(self, name: str) -> np.ndarray:
+        found = pc.index_in(self.text(name), pa.array(_MONTH_NUMBERS, pa.large_string()))
+        return np.asarray(pa.array(_MONTH_NUMBERS.values(), pa.float64()).take(found))
+
+    def day_comes_first(self) -> bool | None:
+        """What the first spelling that shows the order says."""
+        by_day = self.dotted | (self.open_order & (self.day > 12))
+        shown = np.flatnonzero(by_day | (self.open_order & (self.month > 12)))
+        return bool(by_day[shown[0]]) if len(shown) else None
+
+    def seconds(self) -> np.ndarray:
+        """Since the date's midnight in UTC; NaN if the clock has no such time."""
+        names = ("hour", "minute", "second", "fraction", "zone_hours", "zone_minutes")
+        hour, minute, second, fraction, zone_hours, zone_minutes = np.nan_to_num(
+            [self.number(name) for name in names]
+        )
+        valid = (hour < 24) & (minute < 60) & (second < 61) & (zone_hours < 24)
+        hour = np.select(
+            [self.equals("half", "a"), self.equals("half", "p")], [hour % 12, hour % 12 + 12], hour
+        )
+        ahead = np.where(self.equals("sign", "-"), -1, 1) * (60 * zone_hours + zone_minutes)
+        seconds = 60 * (60 * hour + minute - ahead) + second
+        return np.where(valid, seconds + fraction / 10.0 ** self._length("fraction"), np.nan)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """How a column's dates were written in training.
+
+    Attributes:
+        day_first: whether `03/04/2024` is in April, if training showed it.
+        last_year: the latest year that two digits can stand for. By default, 49 years from now.
+    """
+
+    day_first: bool | None = None
+    last_year: int | None = None
+
+    @classmethod
+    def learn(cls, column: pd.Series) -> "Calendar":
+        if column.dtype.kind == "M" or _plain_dates(column) is not None:
+            return cls()
+        fields = _Fields(distinct(column)[1])
+        short = fields.year[(fields.year_digits == 2) & ~np.isnan(fields.year)].astype(int)
+        last_year = (
+            _place_years(short, bool(_BIRTH.search(str(column.name)))) if len(short) else None
+        )
+        return cls(fields.day_comes_first(), last_year)
+
+    def read(self, column: pd.Series, *, from_file: bool = False) -> np.ndarray:
+        """Days since 1970. Where training showed no order, only a text file may show its own."""
+        if column.dtype.kind == "M":
+            elapsed = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
+            return (elapsed / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
+        if (quick := _plain_dates(column)) is not None:
+            return quick
+        indices, texts = distinct(column)
+        fields, day_first = _Fields(texts), self.day_first
+        if day_first is None and from_file:
+            day_first = fields.day_comes_first()
+        day, month = fields.day, fields.month
+        if day_first is None:
+            doubtful = fields.open_order & (day != month) & (np.maximum(day, month) <= 12)
+            doubt = "which may put either the day or the month first. Write dates as 2024-01-31."
+            refuse_any(column, indices, doubtful, doubt)
+        swapped = fields.open_order & (month > 12 if day_first is None else not day_first)
+        day, month = np.where(swapped, month, day), np.where(swapped, day, month)
+        order = f"which is not a date with the {'day' if day_first else 'month'} first, as the "
+        order += "column's others are. Write dates as 2024-01-31."
+        refuse_any(column, indices, fields.open_order & (month > 12) & (day <= 12), order)
+        last_year = self.last_year or date.today().year + 49
+        year = np.select(
+            [fields.year_digits == 4, fields.year_digits == 2],
+            [fields.year, last_year - (last_year - fields.year) % 100],
+            np.nan,
+        )
+        days = (_whole_days(year, month, day) * _SECONDS_A_DAY + fields.seconds()) / _SECONDS_A_DAY
+        complaint = "which is not a date. Write dates as 2024-01-31 or 2024-01-31 23:00+02:00."
+        refuse_any(column, indices, np.isnan(days) & ~fields.blank, complaint)
+        return np.asarray(days[indices])
+
+
+def _plain_dates(column: pd.Series) -> np.ndarray | None:
+    """The days, if every cell is ISO text with no zone. This is the quick, usual case."""
+    try:
+        cells = pa.array(column, pa.large_string(), from_pandas=True)
+        # Arrow would also take an hour with no minutes, and is slow to refuse other text.
+        if not pc.all(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d($|.\d\d:)")).as_py():
+            return None
+        moments = np.asarray(cells.cast(pa.timestamp("us")))
+    except pa.ArrowException:
+        return None
+    return np.asarray((moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+
+
+def _whole_days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
+    """Since 1970; NaN where the calendar has no such day."""
+    months = np.nan_to_num((year - 1970) * 12 + month - 1).astype(int)
+    start, end = (
+        (months + ahead).astype("datetime64[M]").astype("datetime64[D]").astype(int)
+        for ahead in (0, 1)
+    )
+    valid = (year > 0) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
+    return np.where(valid, start + day - 1, np.nan)
+
+
+def _place_years(short: np.ndarray, are_births: bool) -> int:
+    """Put two-digit years in one run, in the latest century that leaves it mostly in the past."""
+    years = np.unique(short)
+    first = int(years[np.diff(years, prepend=years[-1] - 100).argmax()])  # After the widest gap.
+    later = (short - first) % 100
+    now = date.today().year
+    latest_first = now - later.max() if are_births else now + _YEARS_AHEAD - np.median(later)
+    first += 100 * int((latest_first - first) // 100)
+    return century_around(first, first + int(later.max()))
+
+
+def century_around(first_year: int, last_year: int) -> int:
+    """The last of the hundred years that have these two in their middle."""
+    return last_year + max(0, 99 - (last_year - first_year)) // 2
