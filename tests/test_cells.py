@@ -308,6 +308,8 @@ def test_a_duration_needs_its_unit():
     schema = learned(pd.to_timedelta([6, 12], unit="h"))
     assert values(schema, ["0 days 06:00:00", "12h"]).tolist() == [0.25, 0.5]
     assert outcome(schema, [21600]) is None
+    assert outcome(learned([6, 12]), pd.to_timedelta([6], unit="h")) is None
+    assert learned(["0 days 06:00:00"]).columns[0].high == 0.25
 
 
 def test_a_column_far_from_training_is_named_with_examples():

@@ -56,7 +56,7 @@ SAVED_AS = {
 
 def encoded(path):
     frame = read_table(path)
-    schema = Schema.infer(frame)
+    schema = Schema.infer(pd.concat([frame] * 5))  # A category needs five rows.
     rows = schema.encode(frame)
     return schema.get_config(), np.nan_to_num(rows.numeric).tolist(), rows.codes.tolist()
 

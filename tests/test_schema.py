@@ -17,6 +17,7 @@ from csvae_core.tables.frames import as_frame
 from csvae_core.tables.patterns import fold_pattern, whole_cell
 from csvae_core.tables.text import fold
 from keras_csvae import CSVAE, CSVAESampler, DataWarning, InputError, export
+from keras_csvae.layers.inputs import category_codes
 from tests.helpers import SMALL
 
 
@@ -254,3 +255,10 @@ def test_an_exported_file_and_a_keras_graph_keep_the_digits_and_spellings(fine_g
     np.testing.assert_allclose(functional(tensors), wanted, atol=1e-5)
     with pytest.raises(InputError, match="'day' has more digits than float32"):
         model(tensors | {"day": keras.ops.cast(tensors["day"], "float32")})
+
+
+@pytest.mark.parametrize(("first", "dtype"), [(2**40, "float64"), (2**60, "int64")])
+def test_long_codes_stay_apart_in_a_keras_graph(first, dtype):
+    column = Schema.infer(pd.DataFrame({"a": pd.Categorical([first, first + 1] * 5)})).columns[0]
+    cells = keras.ops.convert_to_tensor([first + 1, first, first + 2], dtype)
+    assert np.asarray(category_codes(column, cells)).tolist() == [3, 2, 1]

@@ -46,6 +46,12 @@ class Sample:
     def name(self) -> str:
         return as_text(self.cells.name)
 
+    @property
+    def number_dtype(self) -> str | None:
+        """The name of the cells' dtype, if they are integers or floats."""
+        dtype = getattr(self.cells.dtype, "subtype", self.cells.dtype)  # Sparse ones have no name.
+        return str(dtype) if self.cells.dtype.kind in "iuf" else None
+
     def rate(self, marked: np.ndarray) -> float:
         """The share of the table's rows that the marked ones stand for."""
         return float(np.average(marked, weights=self.table.weights))

@@ -27,7 +27,7 @@ class Category(Column):
 
     Attributes:
         blank_word: how training wrote its blanks, if as a word such as NA.
-        dtype: that of the training column, if it was not plain text.
+        dtype: that of the training column, if it was numeric or categorical.
     """
 
     kind = "category"
@@ -53,14 +53,13 @@ class Category(Column):
         kept, dtype = _within_limit(values, sample), sample.cells.dtype
         if rare := spellings.distinct - len({fold(value.spelling) for value in kept} - BLANKS):
             reason += f"; {rare:,} rare values count as unseen"
-        is_typed = parse.holds_numbers(dtype) or isinstance(dtype, pd.CategoricalDtype)
         has_word = blank and blank.rows == len(sample.cells) - spellings.filled and blank.spelling
         column = cls(
             sample.name,
             reason,
             categories=tuple(value.spelling for value in kept),
             blank_word=str(blank.spelling) if blank and has_word else None,
-            dtype=str(dtype) if is_typed else None,
+            dtype="category" if isinstance(dtype, pd.CategoricalDtype) else sample.number_dtype,
         )
         codes = column._codes(spellings.texts)[spellings.indices]
         return replace(
@@ -111,7 +110,7 @@ class Category(Column):
         if self.dtype == "category":
             listed = [*self.categories, *filter(None, [self.blank_word])]
             return pd.Series(pd.Categorical(cells, categories=listed))
-        has_no_blank = self.dtype and self.dtype.startswith(("int", "uint", "bool"))
+        has_no_blank = self.dtype and self.dtype.startswith(("int", "uint"))
         fits = not has_no_blank or (encoded >= FIRST_CATEGORY).all()
         return pd.Series(cells.tolist(), dtype=self.dtype if fits else object)
 

@@ -11,6 +11,7 @@ from csvae_core.columns import codes, precision
 from csvae_core.columns.base import Column, Ignored, Sample
 from csvae_core.columns.categories import Category
 from csvae_core.tables import parse
+from csvae_core.tables.cells import CellError
 from csvae_core.tables.parse import Evidence, Notation
 from csvae_core.tables.text import as_text, fold
 
@@ -100,9 +101,8 @@ class Number(Numeric):
 
     @classmethod
     def learn_format(cls, sample: Sample, reason: str) -> Self:
-        dtype = sample.cells.dtype
-        if dtype.kind in "biufm":
-            return cls(sample.name, reason, dtype=str(dtype) if dtype.kind in "iuf" else None)
+        if sample.cells.dtype.kind in "biufm":
+            return cls(sample.name, reason, dtype=sample.number_dtype)
         notation = Notation.learn(sample.cells, sample.table.evidence, declared=sample.declared)
         return cls(sample.name, reason, decimal_mark=notation.mark, delimiter=notation.delimiter)
 
@@ -115,6 +115,11 @@ class Number(Numeric):
         return replace(self, decimals=precision.decimals_of(finite, self.dtype))
 
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
+        if self.dtype and cells.dtype.kind == "m":
+            raise CellError(
+                f"Column {cells.name!r} holds durations, but was trained on plain numbers. "
+                "Convert them to training's unit."
+            )
         return Notation(self.decimal_mark, self.delimiter).read(cells, evidence or Evidence())
 
     def decode(self, encoded: np.ndarray) -> pd.Series:

@@ -1,5 +1,6 @@
 """Dates and durations, as numbers of days."""
 
+import re
 import zoneinfo
 from dataclasses import dataclass, replace
 from datetime import timezone
@@ -15,6 +16,7 @@ from csvae_core.tables.dates import Calendar, century_around, looks_like_date
 from csvae_core.tables.parse import Evidence
 
 _MICROSECONDS = {"D": 86_400e6, "h": 3600e6, "min": 60e6, "s": 1e6, "ms": 1e3, "us": 1}
+_DURATION = re.compile(r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")  # As pandas writes it.
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,11 @@ class Duration(Timed):
     def recognise(cls, sample: Sample) -> str | None:
         if sample.cells.dtype.kind == "m":
             return f"its type is {sample.cells.dtype}"
-        is_typed = sample.texts and pd.api.types.infer_dtype(sample.cells) == "timedelta"
-        return "it holds durations" if is_typed else None
+        if not sample.texts:
+            return None
+        is_typed = pd.api.types.infer_dtype(sample.cells) == "timedelta"
+        are_durations = is_typed or all(map(_DURATION.fullmatch, sample.texts))
+        return "it holds durations" if are_durations else None
 
     def learn_values(self, finite: np.ndarray, sample: Sample) -> Column:
         return replace(self, step=_step_of(finite), unit=_unit_of(sample.cells))

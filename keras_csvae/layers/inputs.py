@@ -13,7 +13,7 @@ from csvae_core.columns.patterns import bit_patterns
 from csvae_core.errors import InputError, listing
 from csvae_core.schema import Schema
 from csvae_core.tables.rows import CODES, NUMERIC
-from csvae_core.tables.text import find_names
+from csvae_core.tables.text import as_text, find_names
 from keras_csvae.engine.backend import Tensor
 
 _EXACT_IN_FLOAT32 = 2**24  # Whole numbers below it are.
@@ -127,7 +127,7 @@ def _codes_of_numbers(column: Category) -> dict[float, int]:
     codes = {}
     for category in column.categories:
         try:
-            number = float(category)
+            number = int(category) if as_text(category).isdecimal() else float(category)
         except ValueError:
             continue
         if column.code(category) in (column.code(number), column.code(bool(number))):
@@ -149,9 +149,10 @@ def category_codes(column: Category, cells: Tensor) -> Tensor:
     codes = _codes_of_numbers(column)
     is_float = keras.backend.is_float_dtype(cells.dtype)
     if not is_float:
-        codes = {number: code for number, code in codes.items() if number.is_integer()}
+        codes = {number: code for number, code in codes.items() if number % 1 == 0}
     numbers = np.array(list(codes)).astype(keras.backend.standardize_dtype(cells.dtype))
     offsets = np.array(list(codes.values()), np.int32) - UNSEEN
-    matched = ops.cast(ops.equal(cells[..., None], numbers), "int32") * offsets
+    # The difference, since `ops.equal` would narrow long codes to 32 bits before comparing them.
+    matched = ops.cast(ops.equal(cells[..., None] - numbers, 0), "int32") * offsets
     found = UNSEEN + ops.max(matched, axis=-1)
     return ops.where(ops.isnan(cells), BLANK, found) if is_float else found
