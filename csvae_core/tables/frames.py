@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from csvae_core.errors import InputError, listing
+from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.text import as_text, find_names
 
 # Also a list of records, a sparse matrix, or anything that speaks Arrow, such as a Polars frame.
@@ -55,28 +56,16 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
 
 def _from_columns(x: Mapping[str, Any]) -> pd.DataFrame:
     """Series that hold the first one's index labels in another order are aligned with it."""
-    index = next((cells.index for cells in x.values() if isinstance(cells, pd.Series)), None)
+    index = row_index(*x.values())
     columns = {}
     for name, cells in x.items():
         if isinstance(cells, pd.Series):
-            columns[name] = _in_order_of(index, cells, name).array
+            columns[name] = aligned(cells, index, f"column {name!r}").array
         else:
             columns[name] = np.ravel(_as_array(cells))
     if len({len(cells) for cells in columns.values()}) > 1:
         raise InputError(f"The columns {listing(columns)} must have one value for each row.")
     return pd.DataFrame(columns, index=index).infer_objects()
-
-
-def _in_order_of(index: pd.Index, cells: pd.Series, name: str) -> pd.Series:
-    own = cells.index
-    if len(own) != len(index) or own.equals(index) or not own.isin(index).all():
-        return cells
-    if not own.is_unique:
-        raise InputError(
-            f"Column {name!r} has the first column's index labels in another order, and some "
-            "repeat, so its rows cannot be matched. Put the columns in one order."
-        )
-    return cells.reindex(index)
 
 
 def _from_array(x: Any) -> pd.DataFrame:
