@@ -204,7 +204,7 @@ def test_monitor_is_quiet_on_fresh_rows_from_the_same_source(fitted, fitted_sdae
     [
         (lambda f, y: (f.assign(age=np.nan), None), "'age' is 100% blank"),
         (
-            lambda f, y: (f.assign(code=f["code"].replace("007", "7")), None),
+            lambda f, y: (f.assign(code=f["code"].replace("007", "8")), None),
             r"'code' is 3\d% unseen",
         ),
         (lambda f, y: (f.assign(amount=f["amount"] * 100), None), "out of range"),

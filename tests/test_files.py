@@ -321,13 +321,8 @@ def test_a_sheet_keeps_formulas_and_long_ids_as_text(tmp_path):
     assert {cell.data_type for cell in written} == {"s"}
 
 
-def test_labels_take_their_commonest_spelling_or_become_integers():
-    assert typed_labels(pd.Series(["YES ", "yes", "no", "yes"])).tolist() == [
-        "yes",
-        "yes",
-        "no",
-        "yes",
-    ]
+def test_labels_are_trimmed_or_become_integers():
+    assert typed_labels(pd.Series(["yes ", "no"])).tolist() == ["yes", "no"]
     assert typed_labels(pd.Series(["10", "2.0", "2"])).tolist() == [10, 2, 2]
     assert typed_labels(pd.Series(["01", "1"])).tolist() == ["01", "1"]
     assert typed_labels(pd.Series(["a", "?"])).isna().tolist() == [False, True]
