@@ -262,3 +262,14 @@ def test_long_codes_stay_apart_in_a_keras_graph(first, dtype):
     column = Schema.infer(pd.DataFrame({"a": pd.Categorical([first, first + 1] * 5)})).columns[0]
     cells = keras.ops.convert_to_tensor([first + 1, first, first + 2], dtype)
     assert np.asarray(category_codes(column, cells)).tolist() == [3, 2, 1]
+
+
+def test_a_model_merges_stray_labels_quotes_unseen_values_and_saves_a_pivot(tmp_path):
+    frame = pd.DataFrame({("pay", 1): np.arange(60) / 7, ("city", 1): ["Oslo", "Bern"] * 30})
+    labels = np.array(["ok"] * 40 + ["fraud"] * 18 + ["Fraud"] * 2)
+    model = CSVAE(columns={("city", 1): "category"}, **SMALL)
+    model.adapt(frame, labels)
+    assert model.classes.tolist() == ["fraud", "ok"]
+    model.save(tmp_path / "m.keras")
+    with pytest.warns(DataWarning, match="such as 'Roma'"):
+        keras.saving.load_model(tmp_path / "m.keras").predict(frame.replace("Bern", "Roma"))

@@ -8,7 +8,7 @@ from csvae_core.command.arguments import data_file, declared_kinds
 from csvae_core.errors import listing
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import take_column
-from csvae_core.tables.labels import as_labels, find_classes, typed_labels
+from csvae_core.tables.labels import as_labels, class_indices, find_classes, typed_labels
 from csvae_core.terminal import show
 
 
@@ -22,12 +22,13 @@ def describe(arguments: Namespace) -> None:
     if arguments.target is not None:
         frame, target = take_column(frame, arguments.target)
         labels = as_labels(typed_labels(target))
-        counts = pd.Series(labels).value_counts()
+        classes = find_classes(labels)
+        counts = pd.Series(classes[class_indices(labels, classes)]).value_counts()
         show(f"\nThe classes in {target.name!r}:")
         _show_facts(
             {
                 repr(name): f"{counts[name]:,} rows ({counts[name] / len(labels):.1%})"
-                for name in find_classes(labels).tolist()
+                for name in classes.tolist()
             }
         )
     columns = Schema.infer(frame, declared_kinds(arguments), labels=labels).describe()

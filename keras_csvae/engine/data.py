@@ -37,6 +37,13 @@ class Source:
     is_pipeline: bool = False
     reread: Chunk | None = None  # A pipeline's first batch, on another pass.
 
+    def classes(self) -> np.ndarray:
+        """How many rows each spelling has decides which spellings are one class."""
+        sample = self.sample
+        assert sample.weights is not None
+        rows = np.append(np.zeros(len(self.labels)), sample.weights)
+        return find_classes(np.append(self.labels, sample.labels), rows)
+
     @classmethod
     def of_table(cls, chunk: Chunk, seed: int) -> "Source":
         labels, chunk = _few_enough(pd.unique(chunk.labels)), _without_weightless(chunk)

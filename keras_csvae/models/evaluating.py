@@ -44,7 +44,7 @@ class EvaluatedNetwork(SavedNetwork):
             if hooks:
                 hooks.on_predict_batch_begin(step)
             rows = self.schema.encode(frame)
-            self.schema.warn_if_broken(rows)
+            self.schema.warn_if_broken(rows, frame)
             shown = verbose == 1 or (verbose == "auto" and len(rows) > _PROGRESS_ROWS)
             bar = keras.utils.Progbar(len(rows), unit_name="row") if shown else None
             parts.append(self.predict_rows(rows, bar.update if bar else None))
@@ -115,7 +115,7 @@ class EvaluatedNetwork(SavedNetwork):
         if not sum(part.weights.sum() for part in parts):
             raise InputError("There are no rows with any weight to evaluate.")
         rows = Rows.join(parts)
-        self.schema.warn_if_broken(rows)
+        self.schema.warn_if_broken(rows, chunks[0].frame if len(chunks) == 1 else None)
         return replace(rows, weights=rows.weights / rows.weights.mean())
 
     def evaluate(

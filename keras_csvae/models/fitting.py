@@ -140,10 +140,11 @@ def adapt(model: Network, source: Source) -> Blocks:
     record = model.record
     if record.costs is not None and model.scaler.is_adapted:
         blocks = blocks_of(model, source, model.classes)
-        model.schema.warn_if_broken(blocks[0])  # The first fit's scaling stays.
+        frame = source.sample.frame  # The first fit's scaling stays.
+        model.schema.warn_if_broken(model.schema.encode(frame), frame)
         return blocks
     named = one_hot_names(model)
-    classes = find_classes(source.labels if named is None else named)
+    classes = source.classes() if named is None else find_classes(named)
     resolve_costs(model.given_costs, classes, np.ones(len(classes)))  # Refuses wrong names early.
     adapt_to_columns(model, source)
     blocks = blocks_of(model, source, classes)

@@ -192,7 +192,7 @@ def _restored(name: str, value: Any, custom_objects: Any) -> Any:
     if isinstance(value, dict) and "class_name" in value:
         return keras.saving.deserialize_keras_object(value, custom_objects)
     if name == "columns" and value is not None:
-        return dict(value)
+        return {tuple(key) if isinstance(key, list) else key: kind for key, kind in value}
     return tuple(value) if isinstance(value, list) else value
 
 
