@@ -224,6 +224,8 @@ class SDAESettings(Settings):
     Attributes:
         corruption: the spread of the Gaussian noise in pretraining, or the share of inputs that
             masking zeroes. 0 gives the paper's plain stacked autoencoder, SAE.
+        relative_corruption: measure that spread in units of the spread of each layer's own
+            input, so that the noise cannot drown a layer whose input happens to be faint.
         masking: corrupt by zeroing inputs instead of adding noise.
         pretrain_epochs: for each layer; 0 skips pretraining. With `epochs=None`, a large table
             gets at most twice as many as its fine-tuning.
@@ -231,6 +233,7 @@ class SDAESettings(Settings):
 
     alpha: float | Sequence[float | None] | None = setting(1.0, _check_alpha, Role.CONTINUOUS)
     corruption: float = setting(0.3, number(), Role.NOISE)
+    relative_corruption: bool = setting(True, one_of(True, False))
     masking: bool = setting(False, one_of(True, False))
     pretrain_epochs: int = setting(10, whole(0), Role.SCHEDULE)
 
@@ -271,6 +274,7 @@ SDAE_PAPER: dict[str, Any] = _PLAIN | {
     "activation": "sigmoid",
     "scaling": "unit",
     "corruption": 0.1,
+    "relative_corruption": False,
     "pretrain_epochs": 50,
     "learning_rate": 0.03,
     "solver": "lbfgs",

@@ -65,6 +65,16 @@ def test_a_layer_denoises_the_clean_codes_of_the_one_below(settings):
     assert float(model.denoising_loss(1, batch)) == pytest.approx(wanted, rel=1e-4)
 
 
+def test_pretraining_leaves_a_network_that_can_learn_from_a_few_text_columns():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({name: random.choice(list("abcd"), 600) for name in "xyz"})
+    is_risky = frame["x"] == "d"
+    y = random.random(600) < np.where(is_risky, 0.53, 0.05)
+    estimator = SMOTESDAEClassifier(members=2, epochs=10, random_state=0).fit(frame, y)
+    risks = estimator.predict_proba(frame)[:, 1]
+    assert risks[is_risky].mean() == pytest.approx(y[is_risky].mean(), abs=0.1)
+
+
 def test_pretraining_on_unlabelled_rows_survives_a_save_and_is_not_repeated(table, tmp_path):
     model = SDAE(seed=0, **SMALL)
     [history] = model.pretrain(table[0], epochs=3)

@@ -21,6 +21,11 @@ _SMOOTH = 4  # The place among the scaler's weights of what is now the embedding
 _UNKNOWN_DIGEST = -1  # The summary is of the file's weights, which are yet to be read.
 
 
+def settings(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """An SDAE's corruption was always absolute."""
+    return {**saved, "relative_corruption": False} if "corruption" in saved else dict(saved)
+
+
 def build_state(state: Mapping[str, Any]) -> dict[str, Any]:
     memory = state["memory"]
     summary = memory["summary"] or {"rows": round(sum(memory["class_totals"] or [1]))}

@@ -56,6 +56,8 @@ class SavedNetwork(CompiledNetwork):
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
         check_version(config)
         settings = {k: _restored(k, v, custom_objects) for k, v in config["settings"].items()}
+        if config["format_version"] == 1:
+            settings = format_1.settings(settings)
         extras = {key: value for key, value in config.items() if key not in _CONFIG_KEYS}
         costs = _costs_from(config["costs"])
         return cls(costs=costs, seed=config["seed"], name=config["name"], **settings | extras)

@@ -99,6 +99,9 @@ class SDAE(TableClassifier):
             return clean
         if self.settings.masking:
             return clean * noise.mask(clean, amount, "corruption")
+        if self.settings.relative_corruption:
+            variance = ops.mean(ops.var(clean, axis=1, keepdims=True), axis=2, keepdims=True)
+            amount = amount * ops.stop_gradient(ops.sqrt(variance))
         return clean + amount * noise.normal(clean, "corruption")
 
     def build_body(self, features: Shape) -> None:
