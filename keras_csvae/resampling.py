@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, clone
 
 from csvae_core.columns.base import Ignored
 from csvae_core.errors import check_number, listing, warn
+from csvae_core.rules import learn_rules
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices
 from csvae_core.tables.rows import Rows
@@ -132,7 +133,8 @@ class Generated:
     """Rows from a fitted CSVAE, as a `resampler` for a second one with the same folds.
 
     Member m of the second model gets rows only from member m of the first, which held out the
-    same rows. So no held-out row reaches it, even by way of the generator.
+    same rows. So no held-out row reaches it, even by way of the generator. For the same reason
+    the rules are learned afresh from its own rows: the first model's are those of all rows.
     """
 
     generator: CSVAE
@@ -140,8 +142,9 @@ class Generated:
 
     def __call__(self, rows: Rows, member: int) -> tuple[slice, Rows]:
         random = np.random.default_rng([self.generator.seed, member])
+        rules = learn_rules(rows, self.generator.schema)
         parts = [
-            self.generator.generate_by_member(label, wanted, random)[member]
+            self.generator.generate_by_member(np.array([member]), label, wanted, random, rules)[0]
             for label, _, wanted in shortfalls(rows.labels, self.rate)
             if member in self.generator.able_members(label)
         ]

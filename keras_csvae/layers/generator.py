@@ -2,23 +2,31 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from keras import ops
 from scipy.cluster.vq import kmeans2, vq
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
+from csvae_core.columns.categories import BLANK
 from csvae_core.columns.numbers import LARGEST
+from csvae_core.rules.kinds import Rule
 from csvae_core.schema import Schema
+from csvae_core.tables.blur import COMMON_ROWS, blurred
 from csvae_core.tables.rows import Rows
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.layers.members import Constants
+from keras_csvae.layers.repair import Draft
 from keras_csvae.layers.scaler import Scaler, indicator_codes, rise
 
-FEWEST_ROWS = 4  # The statistics of fewer rows would all but be those rows.
+FEWEST_ROWS = 4  # Fewer give no idea of a class's spread.
+SMALL_CLASS = 20  # The quantiles of fewer rows would all but be those rows.
 _CLUSTERS, _ROWS_A_CLUSTER = 8, 8
-_LEVELS = ndtr(np.linspace(-3, 3, 21))
+_SCORES = np.linspace(-3, 3, 21)  # The normal scores of the quantiles that are kept.
+_LEVELS = ndtr(_SCORES)
+_SCORE_STEP = 0.25  # A small class's place in a column is known to this much of a normal score.
 
 
 @independent_members
@@ -28,6 +36,9 @@ class Generator(Constants):
     A latent draw is decoded, and given as much noise as the decoder fails to explain. That sets
     how columns vary together. Each number is then moved to the same quantile of the class's own
     values, so skew, spikes at zero and the range come out as in the data.
+
+    No statistic is one row's value. The quantiles are rounded, and a small class has none of its
+    own: only a rough place and spread among the values of all classes.
     """
 
     in_graph = False
@@ -65,14 +76,17 @@ class Generator(Constants):
             if len(subset) < FEWEST_ROWS:
                 continue
             found = {key: array[member, label, ...] for key, array in arrays.items()}
-            output = self._fit_clusters(
-                found,
-                latents[member, subset],
-                features[0, subset],
-                decoded[member, subset],
-                noise[subset],
-                random,
-            )
+            encoding = latents[member, subset], features[0, subset], decoded[member, subset]
+            is_small = len(subset) < SMALL_CLASS
+            if is_small:
+                is_common = raised[subset].sum(axis=0) >= COMMON_ROWS
+                output = self._fit_small_class(found, *encoding, noise[subset], is_common)
+                everyone = rows.numeric[trained_on[member]]
+                quantiles = _borrowed_quantiles(rows.numeric[subset], everyone)
+            else:
+                output = self._fit_clusters(found, *encoding, noise[subset], random)
+                quantiles = blurred(_ordered(rows.numeric[subset]), _LEVELS)
+                found["decoded_quantiles"][:] = _order_statistics(output[:, : self.numbers])
             blanks = raised[subset, : self.flags].sum(axis=0)
             ordered = np.sort(
                 np.vstack([output[:, self.numbers :], np.full(self.flags, -LARGEST)]), axis=0
@@ -80,10 +94,35 @@ class Generator(Constants):
             found["blank_above"][:] = np.where(
                 blanks, ordered[-1 - blanks, range(self.flags)], LARGEST
             )
-            found["decoded_quantiles"][:] = _quantiles(output[:, : self.numbers], fill)
-            found["quantiles"][:] = _quantiles(rows.numeric[subset], fill)
-            found["seen"][:], found["rows"][...] = raised[subset].any(axis=0), len(subset)
+            found["quantiles"][:] = np.where(np.isnan(quantiles), fill, quantiles)
+            found["seen"][:] = raised[trained_on[member] if is_small else subset].any(axis=0)
+            found["rows"][...] = len(subset)
         self.update(arrays)
+
+    def _fit_small_class(
+        self,
+        found: dict[str, np.ndarray],
+        latents: np.ndarray,
+        features: np.ndarray,
+        decoded: np.ndarray,
+        noise: np.ndarray,
+        is_common: np.ndarray,
+    ) -> np.ndarray:
+        """As `_fit_clusters`, with one Gaussian whose axes do not point at the rows.
+
+        Args:
+            is_common: the indicators that enough of the rows raise for their share to be kept.
+        """
+        residuals, numbers = features - decoded, self.numbers
+        mean = residuals.mean(axis=0) * np.pad(is_common, (numbers, 0))
+        spread = residuals.std(axis=0)[: noise.shape[1]]
+        found["cluster_starts"][0], found["latent_mean"][0] = 0, latents.mean(axis=0)
+        found["latent_root"][:, 0] = np.diag(latents.std(axis=0))
+        found["residual_mean"][0], found["residual_spread"][0] = mean, spread
+        deviation = np.hypot(decoded[:, :numbers].std(axis=0), spread[:numbers])
+        centre = decoded[:, :numbers].mean(axis=0)
+        found["decoded_quantiles"][:] = centre + _SCORES[:, None] * deviation
+        return np.asarray((decoded + mean)[:, : noise.shape[1]] + spread * noise)
 
     def _fit_clusters(
         self,
@@ -116,13 +155,17 @@ class Generator(Constants):
         label: Tensor,
         decode: Callable[[Tensor], Tensor],
         scaler: Scaler,
-    ) -> tuple[Tensor, Tensor]:
-        """Raw numbers and codes from standard normal noise, [members, rows, noise_width]."""
+        rules: Sequence[Rule],
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Raw numbers and codes from standard normal noise, [members, rows, noise_width].
+
+        Last comes how many of the rules each row still breaks, if there are any.
+        """
         schema = scaler.schema
         statistics = {key: ops.take(getattr(self, key).value, label, axis=1) for key in self._keys}
         members, numbers, scored = noise.shape[0], self.numbers, self.numbers + self.flags
         draw, noise = noise[..., : self.latent], noise[..., self.latent :]
-        uniform = ops.clip(0.5 + 0.5 * ops.erf(noise[..., scored:] * 0.5**0.5), 1e-6, 1 - 1e-6)
+        uniform = _uniform(noise[..., scored:])
         begun = ops.sum(
             ops.cast(uniform[..., :1] >= statistics["cluster_starts"][:, None], "float32"), axis=-1
         )
@@ -139,20 +182,37 @@ class Generator(Constants):
         decoded = decode(ops.sum(shifts * cluster[..., None], axis=2)) + ops.matmul(
             cluster, statistics["residual_mean"]
         )
-        values = decoded[..., :0]
+        numeric = values = decoded[..., :0]
+        cells, flags = [], []  # The parts of a draft.
         if numbers:
             noisy = decoded[..., :scored] + noise[..., :scored] * ops.matmul(
                 cluster, statistics["residual_spread"]
             )
-            values = self._numbers(noisy, statistics, schema)
-        if not schema.categorical:
-            return values, ops.zeros_like(values[..., :0], dtype="int32")
-        raised = (decoded[..., numbers:] - scaler.shift.value) / ops.maximum(
-            scaler.gain.value, 1e-6
-        )
-        # A class keeps to its own categories; one that had only rare values may take any.
-        chances = ops.maximum(raised, 1e-3) * statistics["seen"][:, None] + 1e-12
-        return values, _codes(chances[..., self.flags :], uniform[..., 1:], schema)
+            numeric = values = self._numbers(noisy, statistics, schema)
+            is_blank = ops.zeros_like(values)
+            if self.flags:
+                is_blank = noisy[..., numbers:] > statistics["blank_above"][:, None]
+                numeric = ops.where(is_blank, np.nan, values)
+            cells, flags = [values], [is_blank]
+        codes = ops.zeros_like(values[..., :0], dtype="int32")
+        if schema.categorical:
+            raised = (decoded[..., numbers:] - scaler.shift.value) / ops.maximum(
+                scaler.gain.value, 1e-6
+            )
+            # A class keeps to its own categories; one that had only rare values may take any.
+            chances = ops.maximum(raised, 1e-3) * statistics["seen"][:, None] + 1e-12
+            chances, uniform = chances[..., self.flags :], uniform[..., 1:]
+            codes = _codes(chances, uniform, schema)
+            if rules:
+                cells.append(_without_blanks(codes, chances, uniform, schema))
+                flags.append(ops.equal(codes, BLANK))
+        if not rules:
+            return numeric, codes, None
+        parts = [ops.cast(part, "float32") for part in (*cells, *flags)]
+        odds = partial(_indicator_odds, decoded, noise, statistics["quantiles"], scaler)
+        draft = Draft(ops.concatenate(parts, axis=-1), schema, odds)
+        faults = draft.repair(rules)
+        return *draft.encoded(), faults
 
     def _numbers(self, noisy: Tensor, statistics: dict[str, Tensor], schema: Schema) -> Tensor:
         knots, heights = statistics["decoded_quantiles"][:, None], statistics["quantiles"][:, None]
@@ -160,14 +220,37 @@ class Generator(Constants):
         slopes = (heights[:, :, 1:] - heights[:, :, :-1]) / widths
         values = heights[:, :, 0] + rise(noisy[..., : self.numbers], knots, slopes)
         whole, (low, high) = np.array([column.whole for column in schema.numeric]), schema.ranges()
-        values = ops.minimum(
+        return ops.minimum(
             ops.maximum(ops.where(whole, ops.floor(values + 0.5), values), low), high
         )
-        if not self.flags:
-            return values
-        return ops.where(
-            noisy[..., self.numbers :] > statistics["blank_above"][:, None], np.nan, values
-        )
+
+
+def _uniform(normal: Tensor) -> Tensor:
+    return ops.clip(0.5 + 0.5 * ops.erf(normal * 0.5**0.5), 1e-6, 1 - 1e-6)
+
+
+def _indicator_odds(
+    decoded: Tensor, noise: Tensor, quantiles: Tensor, scaler: Scaler, columns: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """The decoded chance that each of these numbers is 1, and a uniform draw to choose by."""
+    own = partial(ops.take, indices=np.array(columns, np.int32), axis=-1)
+    knots, slopes = own(scaler.knots.value), own(scaler.slopes.value)
+    height = ops.sum((knots[:, :, 1:] - knots[:, :, :-1]) * slopes, axis=2)
+    chances = (own(decoded) - own(scaler.floor.value)) / ops.maximum(height, 1e-6)
+    is_seen = ops.cast(own(quantiles[:, -1:]) > 0.5, "float32")
+    return ops.maximum(chances, 1e-3) * is_seen + 1e-12, _uniform(own(noise)[..., :1])
+
+
+def _without_blanks(codes: Tensor, chances: Tensor, uniform: Tensor, schema: Schema) -> Tensor:
+    """The codes, with a category drawn for each blank in case a rule wants the cell filled."""
+    is_category = np.array([code != BLANK for _, code in indicator_codes(schema)], np.float32)
+    if is_category.all():
+        return codes
+    again = 100 * uniform - ops.floor(100 * uniform)  # Its later digits are a draw of their own.
+    filled = _codes(
+        chances[..., : len(is_category)] * is_category, again + 1e-6 * (0.5 - again), schema
+    )
+    return ops.where(ops.equal(codes, BLANK), filled, codes)
 
 
 def _codes(chances: Tensor, uniform: Tensor, schema: Schema) -> Tensor:
@@ -189,15 +272,31 @@ def _clusters(latents: np.ndarray, random: np.random.Generator) -> list[np.ndarr
     centres = latents[random.choice(len(latents), count, replace=False)]
     with warnings.catch_warnings(action="ignore"):  # An empty cluster is dropped below.
         centres, nearest = kmeans2(latents, centres, iter=5, minit="matrix", check_finite=False)
-    large = centres[np.bincount(nearest, minlength=count) >= FEWEST_ROWS]
+    large = centres[np.bincount(nearest, minlength=count) >= COMMON_ROWS]
     nearest = vq(latents, large, check_finite=False)[0]
     groups = [np.flatnonzero(nearest == index) for index in np.unique(nearest)]
-    return groups if min(map(len, groups)) >= FEWEST_ROWS else [np.arange(len(latents))]
+    return groups if min(map(len, groups)) >= COMMON_ROWS else [np.arange(len(latents))]
 
 
-def _quantiles(values: np.ndarray, fill: np.ndarray) -> np.ndarray:
-    """Each column's quantiles, ignoring blanks: [levels, columns]."""
-    ordered = np.sort(np.where(np.abs(values) < LARGEST, values, np.nan), axis=0)
-    last = np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)
-    found = np.take_along_axis(ordered, np.round(_LEVELS[:, None] * last).astype(int), axis=0)
-    return np.where(np.isnan(found), fill, found)
+def _ordered(values: np.ndarray) -> np.ndarray:
+    """Each column sorted, with its blanks and infinities last as NaN."""
+    return np.sort(np.where(np.abs(values) < LARGEST, values, np.nan), axis=0)
+
+
+def _order_statistics(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sort(values, axis=0)[np.round(_LEVELS * (len(values) - 1)).astype(int)])
+
+
+def _borrowed_quantiles(own: np.ndarray, everyone: np.ndarray) -> np.ndarray:
+    """A small class's quantiles, as those of a normal distribution of its ranks among all rows."""
+    ordered = _ordered(everyone)
+    quantiles = blurred(ordered, _LEVELS, reach=SMALL_CLASS)
+    for column, values in enumerate(own.T):
+        values, others = values[np.abs(values) < LARGEST], ordered[:, column]
+        if len(values):
+            ranks = (others.searchsorted(values) + others.searchsorted(values, "right")) / 2
+            scores = ndtri(ranks / np.count_nonzero(~np.isnan(others)))
+            mean = _SCORE_STEP * np.round(scores.mean() / _SCORE_STEP)
+            spread = _SCORE_STEP * max(1, np.round(scores.std() / _SCORE_STEP))
+            quantiles[:, column] = np.interp(mean + spread * _SCORES, _SCORES, quantiles[:, column])
+    return quantiles

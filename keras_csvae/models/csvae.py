@@ -1,6 +1,7 @@
 """The cost-sensitive variational autoencoding classifier of Liu and Qian (2022)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import keras
@@ -10,6 +11,8 @@ from keras import ops
 
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number, listing
+from csvae_core.rules import learn_rules
+from csvae_core.rules.kinds import Rule
 from csvae_core.tables.frames import Table
 from csvae_core.tables.labels import class_indices
 from csvae_core.tables.rows import CODES, NUMERIC, Rows
@@ -117,6 +120,7 @@ class CSVAE(TableClassifier):
         """`n` new rows of a class, in the training columns, units and types.
 
         Categories are ones that were seen, whole numbers stay whole, and values stay in range.
+        The rows keep the rules that every training row kept, such as an end after its start.
         """
         self.require_fitted("generate rows")
         check_number("n", n, 0, _MOST_GENERATED_CELLS // len(self.schema.used), whole=True)
@@ -139,6 +143,7 @@ class CSVAE(TableClassifier):
 
     def learn_statistics(self, rows: Rows, held_out: np.ndarray) -> dict[str, float]:
         """What generation and monitoring need, so that they work without the training rows."""
+        self.record.rules = tuple(learn_rules(rows, self.schema))
         chosen, strides = generation.thinned(rows.labels, self.scaler.width)
         rows, held_out = rows[chosen], held_out[:, chosen]
         features, _, decoded = encoded = backend.run_once(self._autoencode, rows.inputs())
@@ -152,13 +157,22 @@ class CSVAE(TableClassifier):
             "reconstruction_error_95": float(high),
         }
 
-    def generated(self, noise: Tensor, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each member's raw numbers and codes, and its log probability that they are `label`."""
-        numeric, codes = self.generator.rows_from(
-            noise, label, lambda latent: self.decoder(latent)[1], self.scaler
+    def generated(
+        self, noise: Tensor, label: Tensor, rules: Sequence[Rule] | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each member's raw numbers and codes, and its log probability that they are `label`.
+
+        That probability is 0 for a row that breaks one of `rules`, by default the model's own.
+        """
+        rules = self.record.rules if rules is None else rules
+        numeric, codes, faults = self.generator.rows_from(
+            noise, label, lambda latent: self.decoder(latent)[1], self.scaler, rules
         )
         made = {key: x for key, x in ((NUMERIC, numeric), (CODES, codes)) if x.shape[-1]}
-        return numeric, codes, ops.take(ops.log_softmax(self.member_logits(made)), label, axis=-1)
+        logs = ops.take(ops.log_softmax(self.member_logits(made)), label, axis=-1)
+        if faults is not None:
+            logs = ops.maximum(logs, generation.BROKEN / 2) + generation.BROKEN * faults
+        return numeric, codes, logs
 
     def able_members(self, label: int) -> np.ndarray:
         """The members that trained on enough rows of a class to generate it."""
@@ -172,10 +186,18 @@ class CSVAE(TableClassifier):
                 "Call fit(x, y) or calibrate(x, y)."
             )
 
-    def generate_by_member(self, label: int, n: int, random: np.random.Generator) -> list[Rows]:
-        """`n` encoded rows from each member, knowing only what that member trained on."""
-        members, width = self.settings.members, self.generator.noise_width(self.schema)
-        return generation.draw_rows(self.generated, members, width, label, n, random)
+    def generate_by_member(
+        self,
+        members: np.ndarray,
+        label: int,
+        n: int,
+        random: np.random.Generator,
+        rules: Sequence[Rule] | None = None,
+    ) -> list[Rows]:
+        """`n` encoded rows from each of `members`, knowing only its training rows and `rules`."""
+        shape = self.settings.members, self.generator.noise_width(self.schema)
+        decode = partial(self.generated, rules=rules)
+        return generation.draw_rows(decode, shape, members, label, n, random)
 
     def generate_rows(self, label: int, n: int, random: np.random.Generator) -> Rows:
         able = self.able_members(label)
@@ -185,6 +207,5 @@ class CSVAE(TableClassifier):
                 "that takes a member that trained on at least "
                 f"{FEWEST_ROWS} rows of the class."
             )
-        parts = self.generate_by_member(label, -(-n // len(able)), random)
-        rows = Rows.join([parts[member] for member in able])
+        rows = Rows.join(self.generate_by_member(able, label, -(-n // len(able)), random))
         return rows[random.permutation(len(rows))[:n]]

@@ -13,21 +13,34 @@ Decode = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 _CELLS_AT_ONCE = 1_000_000
 _CANDIDATES = 3  # Drawn for each row that is kept.
 _STUDIED_CELLS = 150_000  # For each class.
+_MOST_ROUNDS = 20  # Of drawing again for rows that break a rule.
+BROKEN = -1e3  # Added to a row's log probability for each rule that it breaks.
 
 
 def draw_rows(
-    decode: Decode, members: int, width: int, label: int, n: int, random: np.random.Generator
+    decode: Decode,
+    shape: tuple[int, int],
+    members: np.ndarray,
+    label: int,
+    n: int,
+    random: np.random.Generator,
 ) -> list[Rows]:
-    """`n` encoded rows of a class from each member."""
-    size, parts = max(16, _CELLS_AT_ONCE // (members * width * _CANDIDATES)), []
+    """`n` encoded rows of a class from each of `members`. `shape` is one row's noise, for all."""
+    size, parts = max(16, _CELLS_AT_ONCE // (shape[0] * shape[1] * _CANDIDATES)), []
     for start in range(0, max(n, 1), size):
-        count = max(1, min(size, n - start))
-        noise = random.standard_normal((members, _CANDIDATES * count, width), np.float32)
-        *made, log_probabilities = backend.run_once(decode, noise, np.int32(label))
+        count, made = max(1, min(size, n - start)), []
+        for rounds in range(1, _MOST_ROUNDS + 1):
+            noise = random.standard_normal((shape[0], _CANDIDATES * count, shape[1]), np.float32)
+            made.append([x[members] for x in backend.run_once(decode, noise, np.int32(label))])
+            sound = np.sum([(logs > BROKEN).sum(axis=1) for *_, logs in made], axis=0).min()
+            is_hopeless = (sound + 3) * _MOST_ROUNDS / rounds < count
+            if sound >= count or is_hopeless:
+                break
+        *cells, log_probabilities = (np.concatenate(x, axis=1) for x in zip(*made, strict=True))
         # Decoding blurs a class into its neighbours, so prefer rows that still look like it.
         scores = log_probabilities + random.gumbel(size=log_probabilities.shape)
         kept = np.argsort(-scores, axis=1)[:, :count, None]
-        parts.append([np.take_along_axis(cells, kept, axis=1) for cells in made])
+        parts.append([np.take_along_axis(x, kept, axis=1) for x in cells])
     numeric, codes = (np.concatenate(part, axis=1)[:, :n] for part in zip(*parts, strict=True))
     labels = np.full(n, label, np.int32)
     return [Rows.of(*cells, labels=labels) for cells in zip(numeric, codes, strict=True)]

@@ -1,7 +1,7 @@
 """What a model knows of its training besides its weights. It is saved with them."""
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ import keras
 import numpy as np
 
 from csvae_core.costs import CostMatrix
+from csvae_core.rules import rule_config, rule_from
+from csvae_core.rules.kinds import Rule
 from csvae_core.schema import Schema
 
 
@@ -23,6 +25,7 @@ class TrainingRecord:
         row_marks: the smallest hashes among the training rows, by which to know that table again.
         folds_digest: of the latest weights that no member's held-out rows can have reached.
         digest: of the weights that `summary`, and a generator's statistics, describe.
+        rules: what every training row keeps, and so generated rows must.
     """
 
     schema: Schema | None = None
@@ -38,6 +41,7 @@ class TrainingRecord:
     summary: dict[str, Any] | None = None
     digest: int | None = None
     folds_digest: int | None = None
+    rules: Sequence[Rule] = ()
 
     def untrained(self) -> "TrainingRecord":
         """Only what it takes to build a model of the same shape."""
@@ -49,6 +53,7 @@ class TrainingRecord:
         return vars(self) | {
             "schema": self.schema and self.schema.get_config(),
             "costs": self.costs and self.costs.get_config(),
+            "rules": list(map(rule_config, self.rules)),
         }
 
     @classmethod
@@ -56,6 +61,7 @@ class TrainingRecord:
         learned: dict[str, Any] = {
             "schema": config["schema"] and Schema.from_config(config["schema"]),
             "costs": config["costs"] and CostMatrix.from_config(config["costs"]),
+            "rules": tuple(map(rule_from, config.get("rules", ()))),
         }
         return cls(**{**config, **learned})
 
