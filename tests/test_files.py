@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from csvae_core.costs import CostMatrix
 from csvae_core.errors import DataWarning, InputError
 from csvae_core.files import replacing
 from csvae_core.schema import Schema
@@ -164,6 +165,18 @@ def test_a_stray_quote_never_swallows_rows(saved, column, later):
     assert cells(read_table(saved("\n".join(map("\t".join, lines))))) == rows
 
 
+def test_ditto_marks_are_not_a_cell_of_two_lines_but_an_address_is(saved):
+    with pytest.raises(InputError, match="line 3 opens a quote"):
+        read_table(saved('city,n\nOslo,1\n",2\n",3\n'))
+    address = "12 Road\nOslo, Norway"
+    assert cells(read_table(saved(f'n,address\n1,"{address}"\n'))) == [["1", address]]
+
+
+def test_a_grid_of_costs_may_have_headings_over_both_sides(saved):
+    costs = CostMatrix.from_file(saved(",,Predicted,\n,,b,a\nTrue,a,1,0\n,b,0,4\n"))
+    assert costs == CostMatrix([[0, 1], [4, 0]], classes=["a", "b"])
+
+
 CELLS = st.text('ab1 ,;\t|"\né', max_size=5).map(lambda text: f"x{text}x")
 
 
@@ -216,6 +229,7 @@ def test_a_first_row_of_data_is_not_taken_for_names(saved, text):
         "2023,2024,label\n1.5,2.5,ok\n3,1,ok\n",
         "2022,2023,2024\n900,4000,10\n3000,20,2500\n",
         "400,410.5,label\n900,4000,a\n3000,20,a\n5,7,a\n",
+        "0,1\n0.5,0.2\n0.1,0.9\n",
         "age,fraud\n30,fraud\n41,ok\n52,fraud\n",
         "tags,more\na|b|c|d,e|f|g|h\na|c|d|e,b|f|g|h\n",
         "a,b\nx,y\nz,y\na,b\nx,w\n",

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
+from csvae_core import interrupts
+
 
 class Terminated(KeyboardInterrupt):
     """The process was told to end. Whatever cleans up after Ctrl-C does so after this."""
@@ -40,6 +42,7 @@ def stopping_cleanly() -> Iterator[None]:
             usual_hook(report)
 
     with ExitStack() as stack:
+        stack.enter_context(interrupts.remembered())  # For finalizers that catch everything.
         if threading.current_thread() is threading.main_thread():
             for number in signal.Signals:
                 # A signal that is ignored, as under `nohup`, stays so.

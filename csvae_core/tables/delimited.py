@@ -117,12 +117,11 @@ class DelimitedText:
     def _swallows_rows(self, lines: list[str]) -> bool:
         """Whether the lines of one row are each a row, joined by two stray quotes."""
         lines = [line for line in lines if line.strip()]
-        fewest = 2 if self.separator == "\t" else 3  # An address may have two lines with commas.
-        return (
-            len(lines) >= fewest
-            and self._width > 1
-            and all(line.count(self.separator) + 1 == self._width for line in lines)
-        )
+        if len(lines) < 2 or self._width == 1:
+            return False
+        if len(lines) == 2 and self.separator != "\t" and f"{self.separator} " in "".join(lines):
+            return False  # An address of two lines may have that many commas by chance.
+        return all(line.count(self.separator) + 1 == self._width for line in lines)
 
     def _swallows_cells(self, line: str, row: list[str]) -> bool:
         """Whether two stray quotes on a TSV line join what would be the right number of cells."""

@@ -92,8 +92,11 @@ class Layout:
                 "(header=False or True in Python)."
             )
         self._names = [name or None for name in head[header]]
-        if self._names[0] is None and _filled(below[:1]).any():
-            self._names[0] = "Unnamed"  # The corner above row names is often empty.
+        # The corner above row names is often empty.
+        corner = range(list(map(bool, head[header])).index(True))
+        row_names = [index for index in corner if _filled([below[index]]).any()]
+        for count, index in enumerate(row_names):
+            self._names[index] = f"Unnamed {count + 1}" if count else "Unnamed"
         names = pd.Index([name for name in self._names if name is not None])
         if names.has_duplicates:
             repeated = names[names.duplicated()][0]
@@ -190,8 +193,10 @@ def _header_row(head: list[tuple[str, ...]]) -> int:
     fills them all, above numbers, is the header.
     """
     filled = np.array([list(map(bool, row)) for row in head])
-    widths = filled.sum(axis=1)
-    first = int(np.argmax(widths > widths.max() / 2))
+    widths, half = filled.sum(axis=1), filled.sum(axis=1).max() / 2
+    in_use = filled[:, filled.any(axis=0)]
+    only_corner_empty = (in_use[:, :-1] <= in_use[:, 1:]).all(axis=1)
+    first = int(np.argmax((widths > half) | ((widths == half) & only_corner_empty)))
     # The first column may lack a name, as above row names.
     complete = first + int(filled[first:, 1:].sum(axis=1).argmax())
     has_numbers = [any(map(_NUMBER.fullmatch, row)) for row in head[complete : complete + 2]]
@@ -213,7 +218,8 @@ def _is_data(header: Sequence[str], below: list[pa.ChunkedArray]) -> bool:
         if len(values) > len(texts) / 2 and _NUMBER.fullmatch(cell):
             # Skewed columns reach far past their first rows. A constant one gives no range.
             reach = 3 * (max(values) - min(values)) or max(1, 10 * abs(values[0]))
-            numbers_alike.append(min(values) - reach <= _as_float(cell) <= max(values) + reach)
+            near = min(values) - reach <= _as_float(cell) <= max(values) + reach
+            numbers_alike.append(near and ("." in cell or not all("." in text for text in texts)))
         elif len(values) == len(texts) and cell[0].isalpha() and cell.lower() not in _NO_NUMBER:
             return False
         elif re.search(r"\d", cell):  # A date or a reference.
