@@ -110,6 +110,13 @@ class CostMatrix:
         if any(fold(cell) in LEVELS for cell in grid.to_numpy().ravel()):
             return cls.from_levels(grid, alpha=alpha, low=low)
         try:
+            # Between semicolons, 15.000 may be fifteen thousand: read it as data would be read.
+            cells = pd.Series(grid.to_numpy().ravel(), np.repeat(grid.index, grid.shape[1]))
+            if table.attrs.get("delimiter") == ";" and any("." in as_text(c) for c in cells):
+                cells.name, cells.attrs = "costs", table.attrs
+                numbers = parse.numbers(cells).reshape(grid.shape)
+                prices = np.where(np.isnan(numbers), None, numbers)  # type: ignore[call-overload]
+                grid = pd.DataFrame(prices, grid.index, grid.columns)
             return cls(grid)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None

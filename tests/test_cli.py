@@ -229,7 +229,7 @@ def test_an_interrupt_exits_cleanly(command, folder, monkeypatch):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 @pytest.mark.parametrize("collecting", [False, True])
 def test_a_signal_stops_the_command_and_leaves_no_draft(
-    command, tmp_path, monkeypatch, number, status, collecting
+    command, tmp_path, monkeypatch, request, number, status, collecting
 ):
     class Garbage:
         def __del__(self):
@@ -247,6 +247,9 @@ def test_a_signal_stops_the_command_and_leaves_no_draft(
                 signal.raise_signal(number)
 
     monkeypatch.setattr(describe, "describe", work)
+    # A shell starts a background job with Ctrl-C ignored.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     assert command("describe", "data.csv")[0] == status
     assert not list(tmp_path.iterdir())
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -177,6 +177,11 @@ def test_a_grid_of_costs_may_have_headings_over_both_sides(saved):
     assert costs == CostMatrix([[0, 1], [4, 0]], classes=["a", "b"])
 
 
+def test_a_costs_file_is_read_by_the_rules_for_data(saved):
+    costs = CostMatrix.from_file(saved("true;NA;EU\nNA;;15.000\nEU;950;0\n"))
+    assert costs == CostMatrix([[0, 15_000], [950, 0]], classes=["NA", "EU"])
+
+
 CELLS = st.text('ab1 ,;\t|"\né', max_size=5).map(lambda text: f"x{text}x")
 
 

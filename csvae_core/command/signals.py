@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
@@ -20,11 +20,8 @@ class Terminated(KeyboardInterrupt):
 
 @contextmanager
 def stopping_cleanly() -> Iterator[None]:
-    """Raise `Terminated` on SIGTERM or SIGHUP, and let no finalizer swallow an interrupt."""
+    """Raise `Terminated` on Ctrl-C, SIGTERM or SIGHUP, and let no finalizer swallow it."""
     usual_hook = sys.unraisablehook
-
-    def terminate(number: int, frame: FrameType | None) -> None:
-        raise Terminated(number)
 
     def unraisable(report: "sys.UnraisableHookArgs") -> None:
         # Python drops an exception raised in `__del__` or a garbage collector's callback, and
@@ -42,13 +39,25 @@ def stopping_cleanly() -> Iterator[None]:
             usual_hook(report)
 
     with ExitStack() as stack:
-        stack.enter_context(interrupts.remembered())  # For finalizers that catch everything.
         if threading.current_thread() is threading.main_thread():
-            for number in signal.Signals:
-                # A signal that is ignored, as under `nohup`, stays so.
-                wanted = number.name in ("SIGTERM", "SIGHUP")
-                if wanted and signal.getsignal(number) == signal.SIG_DFL:
-                    stack.callback(signal.signal, number, signal.signal(number, terminate))
+            _handle_signals(stack)
         stack.callback(setattr, sys, "unraisablehook", usual_hook)
         sys.unraisablehook = unraisable
         yield
+
+
+def _handle_signals(stack: ExitStack) -> None:
+    """A signal that is ignored, as under `nohup`, or that the caller handles, stays as it is."""
+
+    def terminate(number: int, frame: FrameType | None) -> None:
+        raise Terminated(number)
+
+    handler: Callable[[int, FrameType | None], object] | int | None = terminate
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, terminate))
+        # Some finalizers catch everything. This handler notes what it raises, for any signal.
+        stack.enter_context(interrupts.remembered())
+        handler = signal.getsignal(signal.SIGINT)
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            stack.callback(signal.signal, number, signal.signal(number, handler))
