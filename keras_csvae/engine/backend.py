@@ -1,5 +1,6 @@
 """The few things that TensorFlow and JAX spell differently."""
 
+import itertools
 import os
 import threading
 from collections import OrderedDict
@@ -27,6 +28,7 @@ else:
 
 _MAX_SHARED_TRACES = 48  # A fit and its predictions take three or four, of about 10 MB each.
 _shared_traces: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
+_evictions = itertools.count(1)
 _tracing = threading.RLock()
 
 
@@ -71,7 +73,17 @@ class Program:
         _shared_traces[key] = trace
         if len(_shared_traces) > _MAX_SHARED_TRACES:
             _shared_traces.popitem(last=False)
+            if next(_evictions) % _MAX_SHARED_TRACES == 0:
+                _clear_backend_caches()
         return trace
+
+
+def _clear_backend_caches() -> None:
+    """Both backends keep something of every operation at every shape. Programs stay compiled."""
+    if ON_JAX:
+        jax.clear_caches()
+    else:
+        internals.clear_kernel_cache()
 
 
 def _trace(
