@@ -15,7 +15,7 @@ from csvae_core.rules.kinds import Formula, Lookup, Order
 from csvae_core.schema import Schema
 from csvae_core.tables.blur import blurred, blurred_range
 from csvae_core.tables.rows import Rows
-from keras_csvae import CSVAE, export, load_model
+from keras_csvae import CSVAE, load_model
 from keras_csvae.resampling import Generated
 from tests.helpers import SMALL
 
@@ -119,6 +119,8 @@ def test_generated_rows_keep_every_rule_and_the_marginals(model, tmp_path):
 
 def test_an_exported_generator_keeps_them_too(model, tmp_path):
     import onnxruntime
+
+    from keras_csvae import export  # Only TensorFlow has it.
 
     export.to_onnx(model, tmp_path / "m.onnx", part="generator", text=False)
     shape = json.loads((tmp_path / "m.onnx.json").read_text("utf-8"))["noise"]
