@@ -141,7 +141,7 @@ def test_two_digit_years_fall_in_the_century_of_training():
     assert values(learned([f"31/01/{soon % 100}"]), [f"31/01/{soon % 100}"]) == days(
         f"{soon}-01-31"
     )
-    old = learned(pd.DataFrame({"date_of_birth": [f"31/01/{soon % 100}"]})).columns[0]
+    old = learned(pd.DataFrame({"date_of_birth": [f"31/01/{soon % 100}"] * 5})).columns[0]
     assert [old.low] == days(f"{soon - 100}-01-31")
     assert values(learned(["1950-06-01"]), ["31/01/55"]) == days("1955-01-31")
 
@@ -309,7 +309,7 @@ def test_a_duration_needs_its_unit():
     assert values(schema, ["0 days 06:00:00", "12h"]).tolist() == [0.25, 0.5]
     assert outcome(schema, [21600]) is None
     assert outcome(learned([6, 12]), pd.to_timedelta([6], unit="h")) is None
-    assert learned(["0 days 06:00:00"]).columns[0].high == 0.25
+    assert learned(["0 days 06:00:00"] * 5).columns[0].high == 0.25
 
 
 def test_a_column_far_from_training_is_named_with_examples():

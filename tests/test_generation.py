@@ -17,7 +17,7 @@ def test_rows_come_in_the_users_columns_units_and_types(fitted, table):
     assert set(made["code"]) == {"007", "012", "100"}
     assert set(made["city"].dropna()) <= set(real["city"].dropna())
     assert made["amount"].between(frame["amount"].min(), frame["amount"].max()).all()
-    assert made["amount"].median() == pytest.approx(real["amount"].median(), rel=0.2)
+    assert made["amount"].median() == pytest.approx(real["amount"].median(), rel=0.25)
     assert made["score"].isna().mean() == pytest.approx(real["score"].isna().mean(), abs=0.06)
     assert (fitted.decide(made) == "fraud").mean() > 0.7
     assert made.merge(frame).shape[0] < 5

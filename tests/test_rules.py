@@ -213,7 +213,7 @@ def test_blurring_keeps_common_values_and_rounds_the_rest():
 
 
 @pytest.mark.parametrize("size", [5, 15, 40])
-def test_a_generator_neither_holds_nor_returns_a_small_classs_values(size):
+def test_a_model_neither_holds_nor_returns_a_small_classs_values(size):
     random = np.random.default_rng(size)
     y = (np.arange(400) < size).astype(int)
     x = random.uniform(1e5, 9e5, (400, 4)).round()
@@ -225,4 +225,7 @@ def test_a_generator_neither_holds_nor_returns_a_small_classs_values(size):
     made, own = model.generate(1, 300, seed=0).to_numpy(), x[:size].astype(np.float32)
     assert np.isin(made.astype(np.float32), own).mean() < 0.001
     assert not any(np.isin(weight.numpy(), own).any() for weight in model.generator.weights)
+    if size <= 10:  # Nor do the scaler and the schema, which describe all classes together.
+        assert not any(np.isin(weight.numpy(), own).any() for weight in model.scaler.weights)
+        assert not np.isin(model.schema.ranges(), own).any()
     assert np.median(made[:, 1]) == pytest.approx(np.median(own[:, 1]), rel=0.5)

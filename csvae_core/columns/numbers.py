@@ -11,6 +11,7 @@ from csvae_core.columns import codes, precision
 from csvae_core.columns.base import Column, Ignored, Sample
 from csvae_core.columns.categories import Category
 from csvae_core.tables import parse
+from csvae_core.tables.blur import blurred_range
 from csvae_core.tables.cells import CellError
 from csvae_core.tables.parse import Evidence, Notation
 from csvae_core.tables.text import as_text, fold
@@ -40,11 +41,12 @@ class Numeric(Column):
         if not len(finite):
             return Ignored(sample.name, "it is empty")
         whole = bool((finite == finite.round()).all() and np.abs(finite).max() < 2**62)
+        low, high = blurred_range(np.sort(finite))  # The very ends are two rows' own values.
         column = replace(
             column,
             blank_rate=sample.rate(np.isnan(values)),
-            low=float(finite.min()),
-            high=float(finite.max()),
+            low=low,
+            high=high,
             whole=whole,
             offset=precision.offset_for(finite, whole),
         )

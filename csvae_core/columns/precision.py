@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from csvae_core.tables.blur import TABLE_REACH, blurred
+
 _MOST_DECIMALS = 6
 _CROWDED_SHARE = 0.01  # Fewer crowded values are chance.
 _NEEDED_STEPS = 10_000  # Between the quartiles: with so many, what float32 rounds away is noise.
@@ -15,7 +17,8 @@ def offset_for(values: np.ndarray, whole: bool) -> float:
     crowded = _crowded(distinct, 0)
     if len(crowded) <= _CROWDED_SHARE * len(distinct):
         return 0.0
-    centre = float(np.round(crowded[len(crowded) // 2]))
+    level = np.sum(values < crowded[len(crowded) // 2]) / (len(values) - 1)
+    centre = blurred(np.sort(values)[:, None], np.array([level]), TABLE_REACH).round().item()
     spread = np.ptp(np.quantile(distinct, [0.25, 0.75]))
     if not whole and spread > _NEEDED_STEPS * _step(np.array(centre)):
         return 0.0

@@ -3,6 +3,7 @@
 import numpy as np
 
 COMMON_ROWS = 5  # A value that this many rows share is no row's own.
+TABLE_REACH = 10  # For a whole column: more rows than a small class could fill on its own.
 
 
 def blurred(ordered: np.ndarray, levels: np.ndarray, reach: int = COMMON_ROWS) -> np.ndarray:
@@ -23,7 +24,7 @@ def blurred(ordered: np.ndarray, levels: np.ndarray, reach: int = COMMON_ROWS) -
     return np.sort(np.where(np.isnan(steps), values, multiples * steps), axis=0)
 
 
-def blurred_range(ordered: np.ndarray, reach: int = 2 * COMMON_ROWS) -> tuple[float, float]:
+def blurred_range(ordered: np.ndarray, reach: int = TABLE_REACH) -> tuple[float, float]:
     """A range that holds all of one column's sorted values: its ends, rounded outwards."""
     values, steps = _values_and_steps(ordered[:, None], np.array([0.0, 1.0]), reach)
     rounded = [np.floor(values[0] / steps[0]), np.ceil(values[1] / steps[1])] * steps

@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri
 from csvae_core.columns.categories import BLANK, FIRST_CATEGORY
 from csvae_core.columns.numbers import LARGEST
 from csvae_core.schema import Schema
+from csvae_core.tables.blur import TABLE_REACH, blurred, blurred_range
 from csvae_core.tables.rows import CODES, NUMERIC, Rows
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
@@ -93,10 +94,14 @@ class Scaler(Constants):
         """One column's knots, the curve's heights there, its median, and whether it varies much."""
         values = np.sort(values[np.abs(values) < LARGEST]).astype(float)
         values = values if len(values) else np.zeros(1)
-        ranks = np.append(_QUANTILES if self.scaling == "rank" else [0, 1], [0.25, 0.5, 0.75])
-        *at, lower, median, upper = values[np.round(ranks * (len(values) - 1)).astype(int)]
-        knots, smooth = np.array(at), bool(np.count_nonzero(np.diff(values)) > 1)
-        if knots[0] == knots[-1]:
+        lower, upper = values[np.round(np.array([0.25, 0.75]) * (len(values) - 1)).astype(int)]
+        # Knots and median are saved, so they are rounded until none is one row's own value.
+        knots = blurred(values[:, None], _QUANTILES, TABLE_REACH)[:, 0]
+        knots[[0, -1]], median = blurred_range(values), knots[len(knots) // 2]
+        if self.scaling != "rank":  # The papers scale by the very ends.
+            knots = values[[0, -1]]
+        smooth = bool(np.count_nonzero(np.diff(values)) > 1)
+        if values[0] == values[-1]:
             return knots, np.zeros_like(knots), median, smooth
         if self.scaling != "rank":
             return knots, np.array(RANGES[self.scaling]), median, smooth
