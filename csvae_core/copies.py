@@ -9,12 +9,19 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from csvae_core.columns import learn_column
+from csvae_core.columns.base import Column, Context, Ignored
+from csvae_core.columns.numbers import Number
+from csvae_core.errors import InputError
+from csvae_core.tables import parse
+
 # Given some rows, and how many rows match each: how many matches chance would give each.
 Chance = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _FEWEST_PATTERNS = 16  # With fewer distinct rows, a table lists combinations and not cases.
 _FEWEST_ROWS = 30  # To show that a column never repeats, or that a whole table was repeated.
-_MEASURED_VALUES = 50
+_LONG_ID = 100_000  # Amounts that never repeat still have some small values.
+_MEASURED_VALUES, _DESCRIPTORS = 50, 4
 _MIXED_SHARE = 0.5
 
 
@@ -27,35 +34,48 @@ def hash_rows(columns: Iterable[np.ndarray], rows: int, seed: int = 0) -> np.nda
     return hashes
 
 
-def is_id(values: np.ndarray) -> bool:
-    """Whole numbers that never repeat. Copies of a row may each have been given their own."""
-    head = values[:1000]
-    if len(values) < _FEWEST_ROWS or (head != np.floor(head)).any():
-        return False
-    return len(pd.unique(head)) == len(head) and len(pd.unique(values)) == len(values)
+def holds_ids(column: Column, values: np.ndarray) -> bool:
+    """Whether a column may give each copy of a row a name of its own.
+
+    Args:
+        values: numbers that are equal where its cells are.
+    """
+    if isinstance(column, Number):
+        packed = column.high - column.low < 2 * len(values)
+        return column.whole and (packed or column.low >= _LONG_ID) and _never_repeat(values)
+    return isinstance(column, Ignored) and _never_repeat(values)
+
+
+def _never_repeat(values: np.ndarray) -> bool:
+    # A look at the first rows spares most columns the rest.
+    parts = (values[:1000], values)
+    return len(values) >= _FEWEST_ROWS and all(len(pd.unique(p)) == len(p) for p in parts)
 
 
 def chance_matches(
-    cells: Iterable[np.ndarray], sample: Iterable[np.ndarray], matches: np.ndarray, rows: int
+    cells: Sequence[np.ndarray], sample: Sequence[np.ndarray], matches: np.ndarray, rows: int
 ) -> np.ndarray:
     """How many of a table's rows would match each of some rows, were its columns independent.
 
     Args:
-        cells: those rows, column by column.
+        cells: those rows, column by column. Integers stand for text, and floats for numbers.
         sample: a fair sample of the table, column by column.
         matches: how many rows of the table do match each.
     """
-    expected = np.full(len(matches), float(rows))
+    expected, is_narrow = np.full(len(matches), float(rows)), len(sample) <= _DESCRIPTORS
+    has_measurement = has_key = False
     for own, column in zip(cells, sample, strict=True):
         counts = pd.Series(column).value_counts(dropna=False, sort=False)
         shares = np.append(counts.to_numpy(), 1)[counts.index.get_indexer(own)] / len(column)
+        has_key |= column.dtype.kind == "i" and shares.sum() * rows < 1.1 * matches.sum()
         if len(counts) > _MEASURED_VALUES and (column > np.floor(column)).any():
             # A measurement is not likely just because its own copies make it common.
-            shares = np.maximum(shares - matches / rows, 0.2 / rows)
+            shares, has_measurement = np.maximum(shares - matches / rows, 0.2 / rows), True
         expected *= shares
-        if expected.max(initial=0) < 1e-3:
+        if expected.max(initial=0) < 1e-3 and not is_narrow:
             break
-    return expected
+    # A merchant with its city and sector is in effect one column, which explains its own matches.
+    return matches.astype(float) if is_narrow and has_key and not has_measurement else expected
 
 
 def find_originals(hashes: np.ndarray, labels: np.ndarray, chance: Chance) -> np.ndarray:
@@ -118,22 +138,36 @@ def originals_in(frame: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
     columns: list[np.ndarray] = []
     for _, cells in frame.items():
         values = _comparable(cells)
-        if cells.dtype.kind == "M" or not is_id(values):
-            columns.append(values)
-        if len(columns) == 4 and not pd.Index(_hashes(columns, len(frame))).has_duplicates:
+        if _are_ids(cells, values):
+            continue
+        columns.append(values)
+        if len(columns) in (1, 4) and not pd.Index(_hashes(columns, len(frame))).has_duplicates:
             return np.arange(len(frame))  # The usual case, found without reading a wide table.
 
     def chance(rows: np.ndarray, matches: np.ndarray) -> np.ndarray:
-        return chance_matches((column[rows] for column in columns), columns, matches, len(frame))
+        return chance_matches([column[rows] for column in columns], columns, matches, len(frame))
 
     return find_originals(_hashes(columns, len(frame)), pd.factorize(labels)[0], chance)
+
+
+def _are_ids(cells: pd.Series, values: np.ndarray) -> bool:
+    if not _never_repeat(values):
+        return False
+    try:
+        return holds_ids(learn_column(cells, table=Context(rows=len(cells))), values)
+    except InputError:  # Whoever fits on this table will say what is wrong with it.
+        return False
 
 
 def _comparable(cells: pd.Series) -> np.ndarray:
     """Numbers that are equal where the cells are."""
     if cells.dtype.kind == "f":
         return np.nan_to_num(cells.to_numpy(float, na_value=np.nan) + 0.0, nan=-1e300)
-    return pd.factorize(cells.astype(str) if cells.dtype == object else cells)[0].astype(float)
+    codes, texts = pd.factorize(cells.astype(str) if cells.dtype == object else cells)
+    numbers = parse.plain_numbers(pd.Series(texts)) if cells.dtype.kind in "OU" else None
+    if numbers is not None and (numbers > np.floor(numbers)).any():  # A file's measurements.
+        return np.asarray(np.nan_to_num(np.append(numbers, np.nan), nan=-1e300)[codes])
+    return codes.astype(float) if numbers is not None or cells.dtype.kind != "O" else codes
 
 
 def _hashes(columns: Sequence[np.ndarray], rows: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from csvae_core.errors import check_number
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.labels import as_labels
+from csvae_core.tables.text import find_names
 from keras_csvae.engine.feed import Resampler
 from keras_csvae.engine.job import Job
 from keras_csvae.models import fitting
@@ -173,7 +174,14 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
         """The accuracy of `predict`. For its cost, see `keras_csvae.score`."""
         index = row_index(X, y)
         y, sample_weight = aligned(y, index, "y"), aligned(sample_weight, index, "sample_weight")
-        return float(super().score(X, y, sample_weight))
+        check_is_fitted(self)
+        labels = column_or_1d(y).tolist()
+        spelt = {label: self._class_of(label) for label in set(labels)}
+        return float(super().score(X, [spelt[label] for label in labels], sample_weight))
+
+    def _class_of(self, label: object) -> object:
+        [index] = find_names([label], self.classes_.tolist())
+        return label if index is None else self.classes_[index]
 
 
 @dataclass(repr=False, eq=False, kw_only=True)

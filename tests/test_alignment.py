@@ -97,5 +97,9 @@ def test_the_estimators_follow_the_index_of_labels():
     x = pd.DataFrame(x).add_prefix("x").rename(index=str)
     moved = pd.Series(y, x.index, name="y").sort_values()
     assert CSVAEClassifier(random_state=0, **SMALL).fit(x, moved).score(x, moved) > 0.75
+    words = np.array(["fine", "fraud"])[y]
+    respelt = np.where(np.arange(len(y)) % 20, words, np.char.upper(words))
+    classifier = CSVAEClassifier(random_state=0, **SMALL).fit(x, respelt)
+    assert classifier.score(x, respelt) == classifier.score(x, words)
     labels = CSVAESampler(random_state=0, **SMALL).fit_resample(x, moved)[1]
     np.testing.assert_array_equal(labels[: len(y)], y)

@@ -210,6 +210,20 @@ def test_the_limit_spares_the_categories_of_a_small_class_and_rates_are_weighted
     assert column.unseen_rate == pytest.approx(101 * 80 / 88_105)
 
 
+@pytest.mark.parametrize("stride", [1, 10])
+def test_which_categories_are_kept_says_nothing_of_labels_that_are_noise(stride):
+    random = np.random.default_rng(0)
+    shops, labels = (
+        random.integers(3000, size=30_000 * stride),
+        random.random(30_000 * stride) < 0.02,
+    )
+    cells = pd.Series(shops).map("shop {}".format)
+    sampled = labels | (np.arange(len(labels)) % stride == 0)
+    weights = np.where(labels, 1.0, stride)[sampled]
+    schema = learned(cells[sampled].tolist(), labels=labels[sampled], weights=weights)
+    assert labels[schema.columns[0].encode(cells) == UNSEEN].mean() == pytest.approx(0.02, rel=0.15)
+
+
 def test_numbers_that_name_things_are_not_quantities():
     random, rows = np.random.default_rng(0), range(400)
     serial = random.choice(10**8, 400, replace=False) + 10**8
@@ -366,6 +380,8 @@ def test_long_integers_with_blanks_survive_arrow():
     [
         ({"ok": 90, "fraud": 20, "Fraud": 2, "ok ": 30}, ["fraud", "ok"]),
         ({"ok": 90, "OK": 80, "fraud": 20, "Fraud": 15}, ["fraud", "ok"]),
+        ({"ok": 90, "OK": 80, "fraud": 20}, ["fraud", "ok"]),
+        ({"a": 20, "A": 15, "other": 30, "Other": 10}, ["A", "a", "other"]),
         ({"yes": 20, "Yes": 15, "no": 50}, ["no", "yes"]),
         ({"a": 20, "A": 15, "b": 50, "B": 1}, ["A", "a", "b"]),
         ({"NA": 20, "EU": 50}, ["EU", "NA"]),

@@ -55,7 +55,7 @@ def test_copies_are_found_whatever_their_ids(seed, how, columns, ids):
     rows = repeated(y, how, seed)
     frame, count = x.iloc[rows], np.arange(len(rows))
     if ids:
-        kinds = {"counted": count, "text": [f"r{n}" for n in count], "scattered": count**2 + 7}
+        kinds = {"counted": count, "text": [f"r{n}" for n in count], "scattered": count**2 + 10**6}
         frame = frame.assign(key=kinds[ids])
     originals = originals_in(frame, y[rows])
     np.testing.assert_array_equal(pd.factorize(originals)[0], pd.factorize(rows)[0])
@@ -76,6 +76,38 @@ def test_cases_that_share_a_town_and_all_that_follows_from_it_are_different_rows
     frame = pd.DataFrame({"town": town, "postcode": town * 7, "country": town // 10})
     labels = random.random(3000) < np.where(town % 10 == 0, risk, 0.005)
     assert len(np.unique(originals_in(frame, labels))) == 3000
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+@pytest.mark.parametrize("cents", [1, 100])
+def test_an_amount_that_never_repeats_is_no_id(as_text, cents):
+    random = np.random.default_rng(0)
+    shop = random.integers(100, size=600)
+    amount = random.choice(10**6, 600, replace=False) / cents
+    frame = pd.DataFrame({"shop": shop, "city": shop // 2, "sector": shop % 30, "amount": amount})
+    frame = frame.astype({"amount": int}) if cents == 1 else frame
+    originals = originals_in(frame.astype(str) if as_text else frame, shop < 10)
+    assert len(np.unique(originals)) == 600
+
+
+@pytest.mark.parametrize("calibrate", [False, True])
+def test_copies_count_in_a_columns_rates_but_not_towards_five_rows(calibrate):
+    x, y = noise(200)
+    x = x.assign(mail=[f"{n}@example.org" for n in range(200)], gaps=x["x0"].mask(x.index < 40))
+    rows = np.repeat(np.arange(200), np.where(x.index < 40, 12, 5))
+    model = CSVAE(calibrate=calibrate, **SMALL)
+    model.adapt(x.iloc[rows], y[rows])
+    found = model.schema.describe()
+    assert found.loc["mail", "kind"] == "ignore"
+    assert found.loc["gaps", "blank_rate"] == pytest.approx(480 / 1280)
+
+
+def test_a_table_of_merchants_and_what_follows_from_them_keeps_its_rows_and_columns():
+    shop = pd.Series(np.random.default_rng(0).integers(100, size=3000))
+    frame = pd.DataFrame({"shop": shop.map("s{}".format), "city": (shop // 2).map("c{}".format)})
+    model = CSVAE(**SMALL)
+    model.adapt(frame.assign(floors=shop % 7), shop < 10)
+    assert (model.record.rows, len(model.schema.used)) == (3000, 3)
 
 
 def test_a_default_row_is_not_copies_but_a_rare_row_copied_as_often_is():

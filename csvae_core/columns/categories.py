@@ -6,16 +6,18 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 from csvae_core.columns.base import Column, Ignored, Sample
 from csvae_core.columns.spellings import Spellings, Value
 from csvae_core.tables import parse
 from csvae_core.tables.parse import Evidence
-from csvae_core.tables.text import BLANKS, fold, tidy, unpadded
+from csvae_core.tables.text import BLANKS, FEWEST_ROWS, fold, tidy, unpadded
 
 BLANK, UNSEEN, FIRST_CATEGORY = 0, 1, 2
 MAX_CATEGORIES = 1000
 _SMALL_CLASS = 0.1  # Of the largest class's rows.
+_CHANCE = 0.05  # That any value of a column seems to mark a class, when none does.
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,10 @@ class Category(Column):
         if not sample.declared and spellings.distinct > max(20, spellings.filled / 2):
             return Ignored(sample.name, "it looks like row ids or free text")
         values, blank = spellings.values()
-        if not values:
+        kept, dtype = _within_limit(values, sample) if values else [], sample.cells.dtype
+        if not kept:
             why = "none of its values has five rows" if spellings.filled else "it is empty"
             return Ignored(sample.name, why)
-        kept, dtype = _within_limit(values, sample), sample.cells.dtype
         if rare := spellings.distinct - len({fold(value.spelling) for value in kept} - BLANKS):
             reason += f"; {rare:,} rare values count as unseen"
         has_word = blank and blank.rows == len(sample.cells) - spellings.filled and blank.spelling
@@ -129,13 +131,21 @@ class Category(Column):
 
 
 def _within_limit(values: list[Value], sample: Sample) -> list[Value]:
-    """Those that a small class has come first, then those that are the most of any class."""
-    if len(values) <= MAX_CATEGORIES:
-        return values
-    table, weights = sample.table, np.array([value.weight for value in values])
-    totals = (
-        weights.sum(axis=0) if table.labels is None else np.bincount(table.labels, table.weights)
-    )
-    in_small_class = weights[:, totals < _SMALL_CLASS * totals.max()].any(axis=1)
-    order = np.lexsort([-(weights / totals).max(axis=1), ~in_small_class])
+    """The commonest values, but first any that marks a small class beyond chance.
+
+    Other labels must have no say, or being kept would tell a model the labels of held-out rows.
+    """
+    weights, rows = np.array([v.weight for v in values]), np.array([v.classes for v in values])
+    marks, is_common = np.zeros(len(values), bool), np.ones(len(values), bool)
+    if (labels := sample.table.labels) is not None:
+        counts, totals = np.bincount(labels), np.bincount(labels, sample.table.weights)
+        chances = bdtrc(rows - 1, rows.sum(axis=1, keepdims=True), counts / counts.sum())
+        in_small_classes = chances[:, totals < _SMALL_CLASS * totals.max()]
+        marks = (in_small_classes * in_small_classes.size < _CHANCE).any(axis=1)
+        # A sample favours the small classes, so count their rows as a uniform one would have.
+        strides = totals / counts
+        uniform_rows = rows @ np.minimum(1, strides / strides[counts.argmax()])
+        is_common = uniform_rows.round() >= FEWEST_ROWS
+    order = np.lexsort([-weights.sum(axis=1), ~marks])
+    order = order[(marks | is_common)[order]]
     return [values[index] for index in np.sort(order[:MAX_CATEGORIES])]

@@ -16,6 +16,7 @@ MAX_CLASSES = 250
 _MOST_SPELLINGS = 10 * MAX_CLASSES
 _ALSO_NAMES = frozenset({"na", "n/a", "null"})  # Blank words that are also what classes are called.
 _STRAY_SHARE = 0.1  # Of a word's rows: a rarer spelling is a slip.
+_OVERRULE = "To settle it, respell them, or name every class in the setting `classes`."
 _SYMBOL_LETTERS = 3  # In text this short, case can matter: a and A, Co and CO, Aaa and AAA.
 
 
@@ -107,26 +108,28 @@ def _spelt_classes(rows: Counter[str]) -> list[str]:
                 "or leave them out. If it is a class, name every class in the setting `classes`."
             )
         warn(f"{listing(words[key])} is taken for a class, not for {count:,} missing labels.")
-    common = {
-        key: [
-            t for t, n in word.most_common() if n >= max(FEWEST_ROWS, _STRAY_SHARE * word.total())
-        ]
-        for key, word in words.items()
-    }
-    respelt = [key for key, spellings in common.items() if len(spellings) > 1]
-    are_symbols = all(len(key) <= _SYMBOL_LETTERS for key in respelt)
-    case_matters = len(words) == 1 or (are_symbols and not words.keys() <= parse.TRUTH.keys())
-    if respelt and not case_matters:
-        warn(
-            f"The labels {listing(common[respelt[0]])} are taken for one class. "
-            "To keep them apart, name every class in the setting `classes`."
-        )
     classes = []
     for key, word in words.items():
-        ordered = [text for text, _ in word.most_common()]
-        apart = [text for text in ordered if word[text] >= FEWEST_ROWS]
-        classes += apart if case_matters and key in respelt else ordered[:1]
+        spellings = [text for text, count in word.most_common() if count >= FEWEST_ROWS]
+        if len(spellings) > 1 and _case_matters(key, words):
+            warn(f"The labels {listing(spellings)} are taken for different classes. {_OVERRULE}")
+            classes += spellings
+            continue
+        if len(spellings) > 1:
+            warn(f"The labels {listing(spellings)} are taken for one class. {_OVERRULE}")
+        classes.append(word.most_common(1)[0][0])
     return classes
+
+
+def _case_matters(key: str, words: dict[str, Counter[str]]) -> bool:
+    """Whether a word's spellings are symbols, such as a and A, and not slips."""
+    second = words[key].most_common(2)[1][1]
+    if second < _STRAY_SHARE * words[key].total():
+        return False
+    if len(words) == 1:
+        return True
+    all_short = all(len(word) <= _SYMBOL_LETTERS for word in words)
+    return (len(key) == 1 or all_short) and not words.keys() <= parse.TRUTH.keys()
 
 
 def class_indices(labels: Any, classes: np.ndarray, what: str = "The labels") -> np.ndarray:
@@ -151,12 +154,13 @@ def typed_labels(cells: pd.Series) -> pd.Series:
     filled = [key for key in keys if key not in BLANKS]
     if len(filled) > 12 and all(re.fullmatch(r"-?\d*\.?\d+", key) for key in filled):
         find_classes([float(key) for key in filled])  # Refuses a measurement as continuous.
-    values: list[int | str | None]
-    if filled and all(key.removeprefix("-").isdecimal() and key == str(int(key)) for key in filled):
-        values = [None if key in BLANKS else int(key) for key in keys]
-    else:
-        no_label = BLANKS - _ALSO_NAMES
-        values = [None if fold(text) in no_label else text.strip() for text in texts]
+    whole = all(key.removeprefix("-").isdecimal() and key == str(int(key)) for key in filled)
+    values: list[int | str | None] = []
+    for key, text in zip(keys, texts, strict=True):
+        if key in BLANKS:  # Whether NA is a class depends on the other batches too.
+            values.append(text.strip() if key in _ALSO_NAMES else None)
+        else:
+            values.append(int(key) if whole else text.strip())
     labels = np.array(values, dtype=object)[indices]
     return pd.Series(labels, index=cells.index, name=cells.name).infer_objects()
 

@@ -11,8 +11,9 @@ _REMEDY = (
     "that were trained on. Pass the plain rows, and use the noise and input_dropout settings; "
     "or pass a table, with groups= to say which rows belong together."
 )
-_PROBES, _NEIGHBOURS, _CLASSES = 100, 300, 4
-_JUMP, _AGREEMENT = 3, 0.9
+_SEEN_BEFORE = 0.1  # Of a batch read again. It is low, since `shuffle` then `take` also varies.
+_PROBES, _NEIGHBOURS, _CLASSES, _FEWEST_ROWS = 100, 300, 4, 60
+_JUMP, _AGREEMENT = 3, 0.9  # A bunch ends in a step this many times the next, and has one label.
 
 
 def refuse_augmented(blocks: Blocks, reread: Rows | None) -> None:
@@ -20,7 +21,7 @@ def refuse_augmented(blocks: Blocks, reread: Rows | None) -> None:
     if reread:
         hashes = cell_hashes(reread)
         found = [np.isin(hashes, cell_hashes(blocks[index])) for index in range(len(blocks))]
-        if np.any(found, axis=0).mean() < 0.1:
+        if np.any(found, axis=0).mean() < _SEEN_BEFORE:
             raise InputError(f"The dataset gives other rows each time it is read. {_REMEDY}")
     if has_near_copies(blocks[0]):
         raise InputError(f"The dataset holds slightly altered copies of its rows. {_REMEDY}")
@@ -36,7 +37,7 @@ def has_near_copies(rows: Rows) -> bool:
         return False
     points = (cells - cells.mean(axis=0)) / cells.std(axis=0)
     counts, random = np.bincount(rows.labels), np.random.default_rng(0)
-    large_enough = [label for label in np.argsort(counts) if counts[label] >= 60]
+    large_enough = [label for label in np.argsort(counts) if counts[label] >= _FEWEST_ROWS]
     for label in large_enough[:_CLASSES]:
         probes = random.permutation(np.flatnonzero(rows.labels == label))[:_PROBES]
         reach = min(_NEIGHBOURS, counts[label] // 5)  # A whole class may be one bunch.

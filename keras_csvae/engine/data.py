@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from csvae_core.chunks import Chunk, batches, chunk_reader
-from csvae_core.copies import chance_matches, find_originals, hash_rows, is_id
+from csvae_core.copies import chance_matches, find_originals, hash_rows, holds_ids
 from csvae_core.errors import InputError
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import MAX_CLASSES, find_classes
@@ -222,11 +222,9 @@ class Blocks:
 
 
 def _columns_without_ids(rows: Rows, schema: Schema) -> list[int]:
-    ids = [
-        column.kind == "number" and is_id(cells)
-        for column, cells in zip(schema.numeric, rows.numeric.T, strict=True)
-    ]
-    return [index for index in range(len(schema.used)) if index >= len(ids) or not ids[index]]
+    numeric = enumerate(zip(schema.numeric, rows.numeric.T, strict=True))
+    ids = {index for index, (column, cells) in numeric if holds_ids(column, cells)}
+    return [index for index in range(len(schema.used)) if index not in ids]
 
 
 def _columns(rows: Rows, chosen: list[int]) -> list[np.ndarray]:

@@ -137,7 +137,8 @@ class TableClassifier(EvaluatedNetwork):
         """One step, in which each member skips the rows that a `fit` without groups held out.
 
         It gives the loss and its parts, then any metrics of the model after the step. Call
-        `calibrate` when you have finished.
+        `calibrate` when you have finished. Copies of a row that have ids of their own among the
+        model's columns are known only within one batch.
         """
         self.require_fitted("train on single batches (or call adapt(x, y))")
         self.finish_compiling()

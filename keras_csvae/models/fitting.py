@@ -103,7 +103,7 @@ def adapt_to_columns(model: Network, source: Source) -> None:
         return
     if not len(source.sample):
         raise InputError("There are no rows to learn from, or every sample_weight is zero.")
-    sample = _without_copies(source.sample) if model.settings.calibrate else source.sample
+    sample = _without_copies(source)
     schema = model.record.schema or Schema.infer(
         sample.frame,
         model.settings.columns,
@@ -119,10 +119,16 @@ def adapt_to_columns(model: Network, source: Source) -> None:
         model.encoder.embedding.adapt(source.rows * len(sample) // len(source.sample), smooth)
 
 
-def _without_copies(sample: Chunk) -> Chunk:
+def _without_copies(source: Source) -> Chunk:
     """Copies would make an id look like a feature, and one row's value like a category."""
-    is_original = originals_in(sample.frame, sample.labels) == np.arange(len(sample))
-    return sample if is_original.all() else sample[is_original]
+    sample = source.sample
+    originals = originals_in(sample.frame, sample.labels)
+    is_original = originals == np.arange(len(sample))
+    if is_original.all():
+        return sample
+    if not source.is_pipeline:
+        sample = replace(sample, weights=np.bincount(originals, sample.weights, len(sample)))
+    return sample[is_original]
 
 
 def blocks_of(model: Network, source: Source, classes: np.ndarray) -> Blocks:

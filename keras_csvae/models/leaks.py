@@ -7,6 +7,8 @@ from csvae_core.schema import Schema
 from csvae_core.tables.rows import Rows
 
 _FEWEST_ROWS, _FIRST_LOOK = 20, 100
+_STRAYS = 0.02  # Of each class. A first look at a few rows allows more.
+_ROWS_A_RUN = 5  # Sorted by the column, the rarer classes' rows come in runs at least this long.
 
 
 def warn_of_leaks(schema: Schema, rows: Rows) -> None:
@@ -19,9 +21,9 @@ def warn_of_leaks(schema: Schema, rows: Rows) -> None:
         [np.flatnonzero(rows.labels == label)[:_FIRST_LOOK] for label in range(len(counts))]
     )
     few = np.random.default_rng(0).permutation(few)
-    most = max(int(np.count_nonzero(counts)) - 1, (len(rows) - counts.max()) / 5)
+    most = max(int(np.count_nonzero(counts)) - 1, (len(rows) - counts.max()) / _ROWS_A_RUN)
     # A few rows of each class rule out nearly every column, for little sorting.
-    likely = np.flatnonzero(_strays(cells[few], rows.labels[few]).mean(axis=0) < 0.05)
+    likely = np.flatnonzero(_strays(cells[few], rows.labels[few]).mean(axis=0) < 3 * _STRAYS)
     found = [index for index in likely if _decides(cells[:, index], rows.labels, most)]
     if found:
         warn(
@@ -40,5 +42,5 @@ def _strays(cells: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _decides(column: np.ndarray, labels: np.ndarray, most_changes: float) -> bool:
     ordered = labels[np.argsort(column, kind="stable")]
     strays = np.bincount(ordered[1:-1], _strays(column, labels), labels.max() + 1)
-    is_rare = strays <= 0.02 * np.bincount(labels)
+    is_rare = strays <= _STRAYS * np.bincount(labels)
     return bool(is_rare.all() and np.count_nonzero(np.diff(ordered)) <= most_changes)
