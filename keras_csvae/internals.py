@@ -60,6 +60,13 @@ def abandon_sessions() -> None:
         session._session = None
 
 
+def clear_kernel_cache() -> None:
+    """The part of `keras.utils.clear_session` that frees TensorFlow's eager kernels."""
+    from tensorflow.python.eager.context import context
+
+    context().clear_kernel_cache()
+
+
 def runtime_has_started() -> bool:
     """Whether the backend has made its threads, as it does for its first operation."""
     if keras.backend.backend() == "jax":

@@ -73,9 +73,17 @@ class Program:
         _shared_traces[key] = trace
         if len(_shared_traces) > _MAX_SHARED_TRACES:
             _shared_traces.popitem(last=False)
-            if ON_JAX and next(_evictions) % _MAX_SHARED_TRACES == 0:
-                jax.clear_caches()  # It keeps every operation at every shape. Ours stay compiled.
+            if next(_evictions) % _MAX_SHARED_TRACES == 0:
+                _clear_backend_caches()
         return trace
+
+
+def _clear_backend_caches() -> None:
+    """Both backends keep something of every operation at every shape. Programs stay compiled."""
+    if ON_JAX:
+        jax.clear_caches()
+    else:
+        internals.clear_kernel_cache()
 
 
 def _trace(
