@@ -35,7 +35,7 @@ def main():
     options = arguments(__doc__, tables=["heart"])
     x, y = tables.load(options.data, options.tables[0])
     private = with_the_call(x, y)
-    with mock.patch.object(internals, "unchecked_call", checked_call):
+    with mock.patch.multiple(internals, unchecked_call=checked_call, session_call=checked_call):
         public = with_the_call(x, y)
     backend._shared_traces.clear()
     stock_step = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: None)

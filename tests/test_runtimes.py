@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -50,7 +51,8 @@ def node(*arguments):
 
 def openvino(path, feed):
     try:
-        import openvino as ov
+        with mock.patch.dict(os.environ, CI="true"):  # Or it would report that it was imported.
+            import openvino as ov
     except ImportError:
         need(False, "openvino")
     return ov.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feed)

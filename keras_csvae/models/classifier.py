@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 
+from csvae_core import interrupts
 from csvae_core.copies import originals_in
 from csvae_core.files import PathLike
 from keras_csvae.engine.data import Source
@@ -62,28 +63,31 @@ class TableClassifier(EvaluatedNetwork):
             groups: rows of one group are never on both sides of a split.
             resampler: resamples each member's own training rows, after every split; see `Smote`.
         """
-        if validation_split and validation_data is None:
-            kept, held = fitting.split_off(self, x, y, sample_weight, groups, validation_split)
-            source = Source.of_table(kept, fitting.data_seed(self))
-            validation_data = (held.frame, held.labels, held.weights)
-        else:
-            source = fitting.read_source(self, x, y, sample_weight, groups, steps_per_epoch, epochs)
-        if not self.compiled:
-            self.compile()
-        job = fitting.make_job(
-            self,
-            source,
-            epochs=epochs,
-            batch_size=batch_size or fitting.stream_batch_size(x),
-            steps_per_epoch=steps_per_epoch,
-            shuffle=shuffle,
-            class_weight=class_weight,
-            resampler=resampler,
-        )
-        validate = self._validator(
-            validation_data, validation_steps, validation_batch_size, validation_freq
-        )
-        return fit_job(self, job, callbacks, verbose, initial_epoch, validate)
+        with interrupts.remembered():
+            if validation_split and validation_data is None:
+                kept, held = fitting.split_off(self, x, y, sample_weight, groups, validation_split)
+                source = Source.of_table(kept, fitting.data_seed(self))
+                validation_data = (held.frame, held.labels, held.weights)
+            else:
+                source = fitting.read_source(
+                    self, x, y, sample_weight, groups, steps_per_epoch, epochs
+                )
+            if not self.compiled:
+                self.compile()
+            job = fitting.make_job(
+                self,
+                source,
+                epochs=epochs,
+                batch_size=batch_size or fitting.stream_batch_size(x),
+                steps_per_epoch=steps_per_epoch,
+                shuffle=shuffle,
+                class_weight=class_weight,
+                resampler=resampler,
+            )
+            validate = self._validator(
+                validation_data, validation_steps, validation_batch_size, validation_freq
+            )
+            return fit_job(self, job, callbacks, verbose, initial_epoch, validate)
 
     def _validator(
         self, data: Any, steps: int | None, batch_size: int | None, frequency: int | Container[int]

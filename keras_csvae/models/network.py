@@ -17,6 +17,7 @@ from csvae_core.tables.frames import Table
 from csvae_core.tables.rows import CODES, NUMERIC, Rows
 from keras_csvae import internals
 from keras_csvae.architecture import Architecture
+from keras_csvae.engine import forks
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, WEIGHT, Arrays
 from keras_csvae.layers.coders import Encoder
@@ -149,6 +150,7 @@ class Network(keras.Model):
 
     def require_fitted(self, action: str) -> None:
         """A clone is built, but has learned nothing until it is fitted or given weights."""
+        forks.refuse_stranded_child()
         if self.record.costs is None or not self.scaler.is_adapted:
             raise _not_fitted(action)
 

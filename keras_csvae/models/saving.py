@@ -158,7 +158,13 @@ class SavedNetwork(CompiledNetwork):
         self._write(super().save, filepath, overwrite, options)
 
     def save_weights(self, filepath: PathLike, overwrite: bool = True) -> None:
-        self._write(super().save_weights, filepath, overwrite, {})
+        if not str(filepath).endswith(".weights.h5"):
+            raise InputError(f"The name of a weights file must end in .weights.h5; got {filepath}.")
+
+        def write(draft: Path) -> None:
+            draft.write_bytes(internals.weights_file(self))
+
+        self._write(write, filepath, overwrite, {})
 
     def _write(
         self, save: Callable[..., None], path: PathLike, overwrite: bool, options: dict[str, Any]
