@@ -101,6 +101,7 @@ model = CSVAE(members=2, encoder=(4,))
 model.adapt(x, y)
 in_child("fit", lambda: model.fit(x, y, verbose=0))
 in_child("predict", lambda: model.predict(x))
+in_child("evaluate", lambda: model.evaluate(x, y))
 in_child("freeing", lambda: (backend._shared_traces.clear(), gc.collect()))
 double()
 """
@@ -109,7 +110,8 @@ double()
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_forked_child_works_or_is_told_what_to_do():
     lines = python("-c", FORKING).splitlines()
-    assert lines == ["early works", "fit refused", "predict refused", "freeing works"]
+    refused = [f"{use} refused" for use in ("fit", "predict", "evaluate")]
+    assert lines == ["early works", *refused, "freeing works"]
 
 
 def interrupt_a_finalizer():
