@@ -11,7 +11,7 @@ import pandas as pd
 
 from csvae_core.columns import learn_column
 from csvae_core.columns.base import Column, Context, Ignored
-from csvae_core.columns.numbers import Number
+from csvae_core.columns.numbers import LARGEST, Number
 from csvae_core.errors import InputError
 from csvae_core.tables import parse
 
@@ -67,8 +67,9 @@ def chance_matches(
     for own, column in zip(cells, sample, strict=True):
         counts = pd.Series(column).value_counts(dropna=False, sort=False)
         shares = np.append(counts.to_numpy(), 1)[counts.index.get_indexer(own)] / len(column)
-        has_key |= column.dtype.kind == "i" and shares.sum() * rows < 1.1 * matches.sum()
-        if len(counts) > _MEASURED_VALUES and (column > np.floor(column)).any():
+        is_listed = column.dtype.kind == "i" or len(counts) <= _MEASURED_VALUES
+        has_key |= is_listed and shares.sum() * rows < 1.1 * matches.sum()
+        if not is_listed and _is_measured(counts.index.to_numpy()):
             # A measurement is not likely just because its own copies make it common.
             shares, has_measurement = np.maximum(shares - matches / rows, 0.2 / rows), True
         expected *= shares
@@ -76,6 +77,15 @@ def chance_matches(
             break
     # A merchant with its city and sector is in effect one column, which explains its own matches.
     return matches.astype(float) if is_narrow and has_key and not has_measurement else expected
+
+
+def _is_measured(values: np.ndarray) -> bool:
+    """Whether distinct values are fractions so fine that most possible ones are unused."""
+    ordered = np.unique(values[np.abs(values) < LARGEST])
+    gaps = np.diff(ordered)
+    return bool(
+        len(gaps) and (ordered > np.floor(ordered)).any() and np.median(gaps) > 5 * gaps.min()
+    )
 
 
 def find_originals(hashes: np.ndarray, labels: np.ndarray, chance: Chance) -> np.ndarray:
@@ -137,17 +147,22 @@ def originals_in(frame: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
     """`find_originals` for a table of raw cells, and labels of any kind."""
     columns: list[np.ndarray] = []
     for _, cells in frame.items():
-        values = _comparable(cells)
+        values = comparable(cells)
         if _are_ids(cells, values):
             continue
         columns.append(values)
         if len(columns) in (1, 4) and not pd.Index(_hashes(columns, len(frame))).has_duplicates:
             return np.arange(len(frame))  # The usual case, found without reading a wide table.
+    return originals_among(columns, pd.factorize(labels)[0])
+
+
+def originals_among(columns: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarray:
+    """`find_originals` for whole columns, in the form that `chance_matches` takes."""
 
     def chance(rows: np.ndarray, matches: np.ndarray) -> np.ndarray:
-        return chance_matches([column[rows] for column in columns], columns, matches, len(frame))
+        return chance_matches([column[rows] for column in columns], columns, matches, len(labels))
 
-    return find_originals(_hashes(columns, len(frame)), pd.factorize(labels)[0], chance)
+    return find_originals(_hashes(columns, len(labels)), labels, chance)
 
 
 def _are_ids(cells: pd.Series, values: np.ndarray) -> bool:
@@ -159,7 +174,7 @@ def _are_ids(cells: pd.Series, values: np.ndarray) -> bool:
         return False
 
 
-def _comparable(cells: pd.Series) -> np.ndarray:
+def comparable(cells: pd.Series) -> np.ndarray:
     """Numbers that are equal where the cells are."""
     if cells.dtype.kind == "f":
         return np.nan_to_num(cells.to_numpy(float, na_value=np.nan) + 0.0, nan=-1e300)

@@ -91,6 +91,8 @@ class Settings:
         members: how many networks are trained and averaged.
         calibrate: hold a fold out of each member, and use it to choose the epoch and calibrate.
             If false, every member trains on every row and `decide` gives the most probable class.
+        find_copies: keep the copies of a row on one side of every split. Turn it off only if
+            every row is a separate case, however many others it matches.
         encoder: the sizes of the hidden layers; or a Keras layer from scaled features to hidden
             units, which stands in for those layers, their `waves` and their `dropout`.
         activation: "relu", "silu", "sigmoid" or "tanh".
@@ -115,6 +117,7 @@ class Settings:
     psi: PerMember = setting(1.0, number(per_member=True), Role.HYPERPARAMETER)
     members: int = setting(8, whole(1, 4097))
     calibrate: bool = setting(True, one_of(True, False))
+    find_copies: bool = setting(True, one_of(True, False), Role.SCHEDULE)
     encoder: Sequence[int] | keras.Layer = setting((128, 64), _check_encoder)
     activation: str = setting("relu", one_of("relu", "silu", "sigmoid", "tanh"))
     scaling: str = setting("rank", one_of("rank", "symmetric", "unit"))

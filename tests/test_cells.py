@@ -19,6 +19,7 @@ from csvae_core.errors import DataWarning, InputError
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.labels import class_indices, find_classes, typed_labels
+from csvae_core.tables.read import read_table
 
 
 def frame_of(cells, delimiter=None, **others):
@@ -235,6 +236,7 @@ def test_numbers_that_name_things_are_not_quantities():
         "admission_type_id": (random.integers(1, 9, 400), "category"),
         "storeID": (random.integers(1, 9, 400).astype(str), "category"),
         "atomic_number": (random.integers(1, 90, 400), "number"),
+        "income_by_zip": (random.integers(20_000, 90_000, 400), "number"),
         "amount_paid": (random.integers(1, 90, 400), "number"),
     }
     with pytest.warns(DataWarning, match="Set aside 3"):
@@ -407,3 +409,15 @@ def test_a_late_word_among_integer_labels_makes_them_all_text():
     classes = find_classes(pd.unique(labels))
     assert classes.tolist() == ["0", "1", "other"]
     assert class_indices(labels, classes).tolist() == [0, 1, 1, 2]
+
+
+def test_a_workbooks_numbers_need_no_decimal_mark(tmp_path):
+    schema = learned(frame_of(["1,5", "2,25", "1.200"], ";"))
+    pd.DataFrame({"a": [1.234, 5], "b": ["x", "y"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    found = schema.encode(read_table(tmp_path / "t.xlsx")).numeric[:, 0]
+    np.testing.assert_allclose(found, [1.234, 5])
+
+
+def test_a_row_like_a_header_of_numbers_is_data(tmp_path):
+    (tmp_path / "t.csv").write_text("0,1,2\n5,6,7\n0,1,2\n3,3,3\n")
+    assert len(read_table(tmp_path / "t.csv", header=True)) == 3

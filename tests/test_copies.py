@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from csvae_core.copies import originals_in
 from csvae_core.tables.rows import Rows
-from keras_csvae import CSVAE, InputError, LabelledFile, cross_validate
+from keras_csvae import CSVAE, DataWarning, InputError, LabelledFile, cross_validate
 from keras_csvae.engine.augmentation import has_near_copies
 from keras_csvae.evaluation.splits import Experiment
 from keras_csvae.models import fitting
@@ -110,6 +110,41 @@ def test_a_table_of_merchants_and_what_follows_from_them_keeps_its_rows_and_colu
     assert (model.record.rows, len(model.schema.used)) == (3000, 3)
 
 
+def joined(x, rows, added):
+    random = np.random.default_rng(0)
+    children = {
+        "time": pd.Timestamp("2024") + pd.to_timedelta(random.permutation(len(rows)), "s"),
+        "item": random.choice(list("abcdef"), len(rows)),
+        "line": pd.Series(rows).groupby(rows).cumcount().to_numpy(),
+    }
+    return x.iloc[rows].assign(**{name: children[name] for name in added})
+
+
+@given(SEEDS, st.sets(st.sampled_from(["time", "item", "line"]), min_size=1))
+def test_no_split_parts_the_rows_that_a_join_made_from_one(seed, added):
+    x, y = noise(200, seed=seed)
+    rows = repeated(y, "by a join", seed)
+    for split in Experiment(joined(x, rows, sorted(added)), y[rows]).splits(3):
+        assert not set(rows[split.train]) & set(rows[split.test])
+
+
+def test_cases_of_a_few_products_or_of_a_coarse_reading_are_different_rows():
+    random = np.random.default_rng(0)
+    product, reading = random.integers(20, size=2000), random.normal(37, 1.5, 2000).round(1)
+    for cells, labels in ((random.random((20, 2))[product], product < 3), (reading, reading > 39)):
+        assert len(np.unique(originals_in(pd.DataFrame(cells), labels))) == 2000
+
+
+def test_many_copies_are_announced_and_can_be_declared_separate_cases():
+    x, y = noise()
+    rows = repeated(y, "evenly")
+    with pytest.warns(DataWarning, match="1,200 rows are copies.*find_copies=False"):
+        trained(x.iloc[rows], y[rows])
+    model = CSVAE(find_copies=False, **SMALL)
+    model.adapt(x.iloc[rows], y[rows])
+    assert model.record.rows == 1600
+
+
 def test_a_default_row_is_not_copies_but_a_rare_row_copied_as_often_is():
     x, y = noise(1000)
     x.iloc[:300], y[:300], x.iloc[300:360], y[300:360] = 0.0, 0, 1.0, 1
@@ -145,6 +180,14 @@ def test_repeating_rows_does_not_improve_a_report_on_noise(how):
     found = report.summary.iloc[0]
     assert found["auc"] < 0.57
     assert found["cost_low"] < 0.5 < found["cost_high"]
+
+
+def test_a_fit_on_a_join_of_noise_claims_no_skill():
+    x, y = noise()
+    rows = repeated(y, "evenly")
+    model = CSVAE(seed=0, members=4, epochs=20)
+    model.fit(joined(x, rows, ["time", "item"]), y[rows], verbose=0)
+    assert model.training_summary["oof_log_loss"] > 0.9 * log_loss(y, [y.mean()] * 400)
 
 
 def test_a_fit_on_copies_of_noise_claims_what_fresh_rows_score():

@@ -28,7 +28,10 @@ LAYERS = [
     "csvae_core.terminal",
     *(f"csvae_core.{name}" for name in ("errors", "files", "progress", "tables", "columns")),
     "csvae_core.interrupts",
-    *(f"csvae_core.{name}" for name in ("schema", "rules", "copies", "chunks", "costs")),
+    *(
+        f"csvae_core.{name}"
+        for name in ("schema", "rules", "copies", "families", "chunks", "costs")
+    ),
     *(f"csvae_core.{name}" for name in ("capacity", "policy")),
     *(f"csvae_core.{name}" for name in ("preview", "command")),
     *(f"keras_csvae.{name}" for name in ("costs", "plotting", "internals", "settings")),

@@ -13,6 +13,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _CODE_WORDS = {"id", "nbr", "code", "cd", "key", "sku", "zip", "zipcode", "postcode"}
 # These also end the names of quantities, such as atomic_number, whose values are short.
 _NUMBER_WORDS, _LONG = {"no", "nr", "num", "number"}, 10_000
+_LINKS = {"per", "by", "since", "in", "for", "at"}  # income_by_zip is an income.
 _LETTERS_FIRST = re.compile(r"[^\W\d_]+[-_/]?\d[\w./-]*")
 _LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w/-]+")
 _FEWEST_IDS = 30
@@ -42,7 +43,7 @@ def _has_letters(cells: pd.Series) -> bool:
 
 def _named_as_codes(sample: Sample) -> bool:
     word = _words(sample.name)[-1]
-    if word not in _CODE_WORDS | _NUMBER_WORDS:
+    if word not in _CODE_WORDS | _NUMBER_WORDS or _LINKS.intersection(_words(sample.name)[1:]):
         return False
     spelt = [text.strip() for text in parse.distinct(sample.cells)[1] if not parse.is_blank(text)]
     if len(spelt) <= 2 or not all(re.fullmatch(r"-?[0-9]+(\.0+)?", text) for text in spelt):

@@ -148,8 +148,9 @@ class Layout:
         if self._rows == 0 and not any((cells[0].as_py() or "").strip("-") for cells in columns):
             yield "a rule under the header", np.arange(count) == 0
         named = [pair for pair in zip(self._names, columns, strict=False) if pair[0] is not None]
-        # Joining files repeats the header. In a single column, that may as well be a value.
-        repeats = np.full(count, len(named) > 1)
+        # Joining files repeats the header. One name, or names that are numbers, may be values.
+        has_words = not all(_NUMBER.fullmatch(str(name)) for name, _ in named)
+        repeats = np.full(count, len(named) > 1 and has_words)
         for name, cells in named:
             if repeats.any():
                 repeats &= np.asarray(pc.equal(cells, name).fill_null(False))

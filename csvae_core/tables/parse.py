@@ -20,6 +20,7 @@ TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], 1.0) | dict.fromkeys(
     ["false", "f", "no", "n", "0"], 0.0
 )
 _DECORATION = re.compile(r"[$€£¥]|(?<=\d)[ '’](?=\d{3}(?!\d))")
+WORKBOOK = "cells"  # What stands for a sheet's delimiter.
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
@@ -64,7 +65,7 @@ class Evidence:
     """What a table says about how its numbers are written.
 
     Attributes:
-        delimiter: that of the text file it came from, if it came from one.
+        delimiter: that of the text file it came from, or `WORKBOOK`; None for a frame.
     """
 
     columns: Sequence[pd.Series] = ()
@@ -166,7 +167,7 @@ class Notation:
         # A file with another delimiter comes from another program, which may have another mark.
         if self.mark and table.delimiter in (None, self.delimiter):
             name = "point" if self.mark == "." else "comma"
-            complaint = f"but its training rows have a decimal {name}. Write its numbers that way."
+            complaint = f"but the training table has decimal {name}s. Write its numbers that way."
             refuse_any(column, indices, [mark == _OTHER[self.mark] for mark in shown], complaint)
         marks = table.marks | {mark for mark in shown if mark}
         settled = {separator: self._settle(separator, marks, table.delimiter) for separator in ".,"}
@@ -188,7 +189,9 @@ class Notation:
     def _settle(self, separator: str, shown: set[str], delimiter: str | None) -> str | None:
         """The decimal mark by which to read `1.200` or `1,200`; None if that stays in doubt."""
         mark = self.mark
-        if delimiter == ";" and mark != "," and (mark is None or self.delimiter != ";"):
+        if delimiter == WORKBOOK != self.delimiter and separator == ".":
+            mark = "."  # A sheet's own numbers come with points, whatever it shows.
+        elif delimiter == ";" and mark != "," and (mark is None or self.delimiter != ";"):
             mark = "," if separator == "," else min(shown, default=None)
         elif mark is None and separator == ".":
             mark = "."

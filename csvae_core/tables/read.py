@@ -15,6 +15,7 @@ from csvae_core.tables.delimited import DelimitedText
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.layout import Layout
 from csvae_core.tables.parquet import parquet_frames
+from csvae_core.tables.parse import WORKBOOK
 from csvae_core.tables.source import WINDOWS, Source
 from csvae_core.tables.workbook import read_sheet
 
@@ -69,7 +70,9 @@ class TableFile:
                 yield from map(as_frame, parquet_frames(self._source, BATCH_CELLS))
             elif form == _WORKBOOK:
                 self.found["sheet"], grid = read_sheet(self._source, self._sheet)
-                yield from self._laid_out(iter([grid]))
+                for frame in self._laid_out(iter([grid])):
+                    frame.attrs["delimiter"] = WORKBOOK
+                    yield frame
             else:
                 yield from self._delimited()
         except _DAMAGE as error:

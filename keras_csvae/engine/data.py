@@ -15,6 +15,7 @@ import pandas as pd
 from csvae_core.chunks import Chunk, batches, chunk_reader
 from csvae_core.copies import chance_matches, find_originals, hash_rows, holds_ids
 from csvae_core.errors import InputError
+from csvae_core.families import find_families
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import MAX_CLASSES, find_classes
 from csvae_core.tables.rows import Rows
@@ -163,6 +164,8 @@ class Blocks:
         if merge_copies and compared:
             originals = find_originals(hashes, labels, partial(self._chance, compared))
             weights = self._merge(originals, weights, add_up=not source.is_pipeline)
+        if merge_copies and self.whole and self.whole.groups[0] < 0:
+            self.whole = _in_families(self.whole)
         self.counts = np.bincount(labels[weights > 0], minlength=len(classes))
         self.totals = np.bincount(labels, weights, len(classes))
         self.copies = given - self.counts
@@ -219,6 +222,12 @@ class Blocks:
             return rows
         weights = self._weights[self._homes == block]
         return replace(rows, weights=weights)[weights > 0]
+
+
+def _in_families(rows: Rows) -> Rows:
+    """Rows that differ cannot be merged, so those that one row gave rise to become a group."""
+    firsts = find_families([*rows.numeric.T, *rows.codes.T], rows.labels)
+    return rows if firsts is None else replace(rows, groups=pd.factorize(firsts)[0])
 
 
 def _columns_without_ids(rows: Rows, schema: Schema) -> list[int]:

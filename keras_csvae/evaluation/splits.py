@@ -12,9 +12,9 @@ from sklearn.utils import _safe_indexing
 
 from csvae_core.chunks import Chunk
 from csvae_core.columns import learn_column
-from csvae_core.copies import originals_in
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number
+from csvae_core.families import related_rows
 from csvae_core.policy import Policy
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.labels import class_indices, find_classes
@@ -52,6 +52,7 @@ class Experiment:
         times: Any = None,
         *,
         classes: Any = None,
+        find_copies: bool = True,
     ) -> None:
         if groups is not None and times is not None:
             raise InputError("Split by groups or by times, not both.")
@@ -68,7 +69,9 @@ class Experiment:
         self._index = row_index(X, y, sample_weight, groups)
         times = aligned(times, self._index, "times")
         self._moments = None if times is None else _time_ranks(times, len(self.labels))
-        self._originals = originals_in(self.table.frame, self.labels)
+        self._originals = np.arange(len(self.labels))
+        if find_copies:
+            self._originals = related_rows(self.table.frame, self.labels)
         self.units = self._originals if groups is None else np.asarray(self.table.groups)
         if self._moments is not None:
             self.units = _periods(self._moments, 50)

@@ -60,7 +60,8 @@ def cross_validate(
         beta: of the F-beta score, which is averaged over all classes but the largest.
         random_state: deals the folds.
     """
-    experiment = Experiment(X, y, sample_weight, groups, times)
+    find_copies = getattr(estimator, "find_copies", True)
+    experiment = Experiment(X, y, sample_weight, groups, times, find_copies=find_copies)
     if not hasattr(estimator, "get_params"):
         raise InputError(
             "cross_validate takes a scikit-learn classifier, such as CSVAEClassifier, not a "

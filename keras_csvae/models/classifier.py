@@ -152,7 +152,7 @@ class TableClassifier(EvaluatedNetwork):
         if self.settings.calibrate and self.record.fold_cuts is not None:
             cuts, draws = np.array(self.record.fold_cuts), row_draws(rows, fitting.data_seed(self))
             cells = pd.DataFrame(np.hstack([rows.numeric, rows.codes]))
-            draws = draws[originals_in(cells, rows.labels)]
+            draws = draws[originals_in(cells, rows.labels)] if self.settings.find_copies else draws
             weights *= folds_by_cuts(cuts, rows, draws) != np.arange(members)[:, None]
         random = np.random.default_rng([self.seed, int(self.optimizer.iterations)])
         inputs: dict[str, Any] = {

@@ -19,6 +19,7 @@ from csvae_core.chunks import (
 from csvae_core.copies import originals_in
 from csvae_core.costs import Costs, resolve_costs
 from csvae_core.errors import InputError, check_number, listing
+from csvae_core.families import related_rows
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices, find_classes
 from keras_csvae.engine.augmentation import refuse_augmented
@@ -81,7 +82,9 @@ def split_off(
         raise InputError("validation_split needs a table. With a dataset, pass validation_data.")
     chunk = Chunk.of(x, y, weights, groups, classes=one_hot_names(model))
     labels = class_indices(chunk.labels, find_classes(chunk.labels))
-    originals = originals_in(chunk.frame, labels)
+    originals = np.arange(len(labels))
+    if model.settings.find_copies:
+        originals = related_rows(chunk.frame, labels)
     if chunk.groups is None:
         dealt, places = np.unique(originals, return_inverse=True)
         marked = validation_rows(labels[dealt], None, share, data_seed(model))[places]
@@ -103,7 +106,7 @@ def adapt_to_columns(model: Network, source: Source) -> None:
         return
     if not len(source.sample):
         raise InputError("There are no rows to learn from, or every sample_weight is zero.")
-    sample = _without_copies(source)
+    sample = _without_copies(source) if model.settings.find_copies else source.sample
     schema = model.record.schema or Schema.infer(
         sample.frame,
         model.settings.columns,
@@ -133,7 +136,7 @@ def _without_copies(source: Source) -> Chunk:
 
 def blocks_of(model: Network, source: Source, classes: np.ndarray) -> Blocks:
     """The encoded rows. A model that holds some out must not meet them again as copies."""
-    holds_out = model.settings.calibrate
+    holds_out = model.settings.calibrate and model.settings.find_copies
     blocks = Blocks(source, model.schema, classes, data_seed(model), merge_copies=holds_out)
     if holds_out and source.is_pipeline and blocks.counts.any():
         reread = model.schema.encode(source.reread.frame) if source.reread else None

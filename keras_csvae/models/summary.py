@@ -14,6 +14,7 @@ from keras_csvae.engine.job import Review
 from keras_csvae.models.network import Network
 
 FEW_ROWS = 10  # A class with fewer cannot be judged.
+_MANY_COPIES = 0.25  # For each separate row.
 _NEGLECT = 0.2  # Of a class's share of the rows: a smaller share of the answers is reported.
 
 
@@ -92,6 +93,11 @@ def write_summary(
 
 def warn_of_surprises(model: Network, blocks: Blocks, unjudged: np.ndarray) -> None:
     classes, summary = model.classes, model.record.summary or {}
+    if (copies := int(blocks.copies.sum())) > _MANY_COPIES * blocks.counts.sum():
+        warn(
+            f"{copies:,} rows are copies of others, so only {blocks.counts.sum():,} count as "
+            "separate cases. If they all are separate cases, set find_copies=False."
+        )
     small = (blocks.counts < FEW_ROWS) | unjudged
     if small.any():
         warn(

@@ -99,7 +99,8 @@ class WaveTuner(keras_tuner.Tuner):
         verbose: bool = True,
     ) -> None:
         """Run every trial that the oracle asks for. The arguments are those of `cross_validate`."""
-        self.experiment = Experiment(x, y, sample_weight, groups, times)
+        find_copies = getattr(self.hypermodel.space.estimator, "find_copies", True)
+        self.experiment = Experiment(x, y, sample_weight, groups, times, find_copies=find_copies)
         self.splits = self.experiment.splits(self.cv)
         self._rows = np.concatenate([split.test for split in self.splits])
         digests = fingerprint(self.hypermodel.space, self.experiment, self.splits)
