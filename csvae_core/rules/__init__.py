@@ -4,7 +4,7 @@ No rule names a number that fewer than five rows hold. `keras_csvae.layers.repai
 rows keep them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -35,6 +35,19 @@ def learn_rules(rows: Rows, schema: Schema) -> list[Rule]:
         *(rule for rule in bands if rule.number in moved),
         *find_exclusions(cells, lookups),
     ]
+
+
+class DeferredRules:
+    """Rules that are learned when first read, since most fits never generate or save."""
+
+    def __init__(self, rows: Rows, schema: Schema) -> None:
+        self._state: tuple[Rows, Schema] | list[Rule] = (rows, schema)
+
+    def __iter__(self) -> Iterator[Rule]:
+        state = self._state
+        if isinstance(state, tuple):
+            self._state = state = learn_rules(*state)
+        return iter(state)
 
 
 def rule_config(rule: Rule) -> dict[str, Any]:

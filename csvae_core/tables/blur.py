@@ -41,14 +41,14 @@ def _values_and_steps(
     """The exact quantiles, and the step to round each to. That is NaN for a common value."""
     last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=0) - 1, 0)
     ranks = np.round(levels[:, None] * last).astype(int)
-
-    def at(shift: int) -> np.ndarray:
-        found = np.take_along_axis(ordered, np.clip(ranks + shift, 0, last), axis=0).astype(float)
-        return np.where((ranks + shift >= 0) & (ranks + shift <= last), found, np.nan)
-
-    values = at(0)
-    equals = sum(at(shift) == values for shift in range(1 - COMMON_ROWS, COMMON_ROWS))
-    distances = np.fmin(at(reach) - values, values - at(-reach))
+    shifts = np.array([-reach, reach, *range(1 - COMMON_ROWS, COMMON_ROWS)])
+    places = ranks + shifts[:, None, None]
+    inside = np.minimum(np.maximum(places, 0), last)
+    found = ordered[inside, np.arange(ordered.shape[1])].astype(float)
+    below, above, *near = np.where(places == inside, found, np.nan)
+    values = near[COMMON_ROWS - 1]
+    equals = np.count_nonzero(near == values, axis=0)
+    distances = np.fmin(above - values, values - below)
     span = np.fmax.reduce(ordered, axis=0).astype(float) - ordered[0]
     distances = np.where(np.isnan(distances), span, distances)
     # So few rows that all are alike: only their size is left to round by.

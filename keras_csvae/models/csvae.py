@@ -11,7 +11,7 @@ from keras import ops
 
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number, listing
-from csvae_core.rules import learn_rules
+from csvae_core.rules import DeferredRules
 from csvae_core.rules.kinds import Rule
 from csvae_core.tables.frames import Table
 from csvae_core.tables.labels import class_indices
@@ -143,7 +143,7 @@ class CSVAE(TableClassifier):
 
     def learn_statistics(self, rows: Rows, held_out: np.ndarray) -> dict[str, float]:
         """What generation and monitoring need, so that they work without the training rows."""
-        self.record.rules = tuple(learn_rules(rows, self.schema))
+        self.record.rules = DeferredRules(rows, self.schema)
         chosen, strides = generation.thinned(rows.labels, self.scaler.width)
         rows, held_out = rows[chosen], held_out[:, chosen]
         features, _, decoded = encoded = backend.run_once(self._autoencode, rows.inputs())
@@ -164,7 +164,7 @@ class CSVAE(TableClassifier):
 
         That probability is 0 for a row that breaks one of `rules`, by default the model's own.
         """
-        rules = self.record.rules if rules is None else rules
+        rules = tuple(self.record.rules) if rules is None else rules
         numeric, codes, faults = self.generator.rows_from(
             noise, label, lambda latent: self.decoder(latent)[1], self.scaler, rules
         )

@@ -1,7 +1,7 @@
 """What a model knows of its training besides its weights. It is saved with them."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,7 @@ class TrainingRecord:
     summary: dict[str, Any] | None = None
     digest: int | None = None
     folds_digest: int | None = None
-    rules: Sequence[Rule] = ()
+    rules: Iterable[Rule] = ()
 
     def untrained(self) -> "TrainingRecord":
         """Only what it takes to build a model of the same shape."""
