@@ -64,6 +64,7 @@ OTHER_VALUES = {
     "decoder": (8,),
     "log_variance": 0.0,
     "masking": True,
+    "relative_corruption": False,
 }
 
 
