@@ -133,8 +133,12 @@ def test_a_search_returns_a_fitted_winner_a_frame_and_a_plot(table, tmp_path):
 def test_the_winners_score_is_not_the_one_it_was_picked_on(monkeypatch):
     monkeypatch.setattr(tuning.searching, "choose", lambda scores, *_: [scores[:, 0].argmin()])
     estimator = CSVAEClassifier(random_state=0, **SMALL)
-    result = search(*blobs(300, gap=0), estimator=estimator, max_trials=20, cv=4, average=1)
-    assert result.best_score > result.trials.query("chosen")["cost"].item()
+    gaps = []
+    for seed in range(3):  # The two are equal where one trial happens to win without every fold.
+        data = blobs(300, gap=0, seed=seed)
+        result = search(*data, estimator=estimator, max_trials=20, cv=4, average=1)
+        gaps.append(result.best_score - result.trials.query("chosen")["cost"].item())
+    assert sum(gaps) > 0
 
 
 def test_the_defaults_give_way_only_to_a_clear_gain():
