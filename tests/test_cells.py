@@ -5,6 +5,7 @@ import re
 import unicodedata
 import warnings
 from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -421,3 +422,57 @@ def test_a_workbooks_numbers_need_no_decimal_mark(tmp_path):
 def test_a_row_like_a_header_of_numbers_is_data(tmp_path):
     (tmp_path / "t.csv").write_text("0,1,2\n5,6,7\n0,1,2\n3,3,3\n")
     assert len(read_table(tmp_path / "t.csv", header=True)) == 3
+
+
+@pytest.mark.parametrize(
+    ("order", "spelling"), [("dmy", "%d/%m/%Y"), ("mdy", "%m/%d/%Y"), ("ymd", "%y-%m-%d")]
+)
+def test_a_stated_date_order_settles_a_file_and_is_remembered(tmp_path, order, spelling):
+    moments = pd.DatetimeIndex([f"2023-{month}-{13 - month}" for month in range(1, 13)])
+    path = tmp_path / "t.csv"
+    pd.DataFrame({"a": moments.strftime(spelling), "b": 1.5}).to_csv(path, index=False)
+    with pytest.raises(InputError, match=r"--date-order dmy, mdy or ymd \(date_order="):
+        learned(read_table(path))
+    stated, wanted = read_table(path, date_order=order), days(*moments)
+    for schema, frame in [
+        (learned(stated), read_table(path)),
+        (learned(frame_of(moments, b=1.5)), stated),
+        (learned(frame_of(["31/01/2023"] * 5, b=1.5)), stated),
+    ]:
+        assert (schema.encode(frame).numeric + schema.offsets)[:, 0].tolist() == wanted
+
+
+@given(st.lists(st.dates(date(2024, 1, 1), date(2024, 12, 31)), min_size=1), st.sampled_from("-/."))
+def test_a_short_year_in_front_is_never_read_as_the_day(moments, mark):
+    schema = learned(["2024-01-01", "2024-12-31"])
+    cells = [moment.strftime(f"%y{mark}%m{mark}%d") for moment in moments]
+    for delimiter in (None, ","):
+        assert outcome(schema, cells, delimiter) in (None, days(*moments))
+
+
+def test_a_short_year_at_the_end_needs_no_option():
+    moments = pd.date_range("2023-11-01", periods=90)
+    for spelling in ("%d-%m-%y", "%m/%d/%y", "%d.%m.%y"):
+        cells = moments.strftime(spelling)
+        for schema in (learned(cells), learned(moments)):
+            assert values(schema, cells, ",").tolist() == days(*moments)
+
+
+def made_like(cells, numbers):
+    column = learned(cells).columns[0]
+    return column.cast(column.decode(np.array(numbers)), cells).tolist()
+
+
+def test_new_percentages_and_decimals_are_written_as_the_real_ones():
+    assert made_like(pd.Series(["0,7%", "80%", None]), [0.72, 0.12345]) == ["72%", "12,3%"]
+    prices = pd.Series([Decimal("1.50"), Decimal("20.00"), None])
+    for cells in (prices, prices.astype(pd.ArrowDtype(pa.decimal128(6, 2)))):
+        assert list(map(str, made_like(cells, [3.5, 7.0]))) == ["3.50", "7.00"]
+
+
+@given(st.integers(20230000, 20250000))
+def test_a_new_day_written_as_an_integer_is_a_real_day(number):
+    real = pd.date_range("2023-06-01", "2024-06-01").strftime("%Y%m%d").astype(int)
+    (made,) = made_like(pd.Series(real.repeat(2)), [number])
+    assert pd.to_datetime(str(made), format="%Y%m%d").year > 2000
+    assert made == number or number not in real

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from csvae_core.columns.categories import Category
 from csvae_core.tables import parse
 from csvae_core.tables.blur import blurred_range
 from csvae_core.tables.cells import CellError
+from csvae_core.tables.dates import nearest_compact_dates
 from csvae_core.tables.parse import Evidence, Notation
 from csvae_core.tables.text import as_text, fold
 
@@ -80,7 +82,12 @@ class Numeric(Column):
 
 @dataclass(frozen=True)
 class Number(Numeric):
-    """A quantity. `decimal_mark` and `delimiter` are its `Notation`."""
+    """A quantity. `decimal_mark` and `delimiter` are its `Notation`.
+
+    Attributes:
+        places: how many its cells have, if they are `Decimal` objects.
+        spells_days: whether every value is a day, written as 20240131.
+    """
 
     kind = "number"
 
@@ -88,6 +95,8 @@ class Number(Numeric):
     delimiter: str | None = None
     decimals: int | None = None
     dtype: str | None = None
+    places: int | None = None
+    spells_days: bool = False
 
     @classmethod
     def recognise(cls, sample: Sample) -> str | None:
@@ -114,7 +123,13 @@ class Number(Numeric):
         )
         if may_be_ids and codes.are_row_ids(finite, sample):
             return Ignored(sample.name, "it looks like row ids")
-        return replace(self, decimals=precision.decimals_of(finite, self.dtype))
+        may_be_days = self.whole and 1e7 <= self.low <= self.high < 1e8
+        return replace(
+            self,
+            decimals=precision.decimals_of(finite, self.dtype),
+            places=_places_of(sample.cells),
+            spells_days=may_be_days and np.array_equal(nearest_compact_dates(finite), finite),
+        )
 
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         if self.dtype and cells.dtype.kind == "m":
@@ -127,6 +142,10 @@ class Number(Numeric):
     def decode(self, encoded: np.ndarray) -> pd.Series:
         values = self.within_range(encoded)
         values = values if self.decimals is None else values.round(self.decimals)
+        if self.spells_days:
+            values = pd.Series(nearest_compact_dates(values.to_numpy()))
+        if self.places is not None:
+            return values.map(lambda value: Decimal(f"{value:.{self.places}f}"), na_action="ignore")
         if self.dtype and not (self.dtype.startswith(("int", "uint")) and values.hasnans):
             return values.astype(self.dtype)
         if self.whole:
@@ -135,9 +154,22 @@ class Number(Numeric):
 
     def cast(self, decoded: pd.Series, like: pd.Series) -> pd.Series:
         if pd.api.types.infer_dtype(like) == "string":
-            spelt = decoded.astype(object).map(as_text, na_action="ignore").astype("string")
+            are_percentages = like.dropna().str.contains("%").mean() > 1 / 2
+            spell = _as_percentage if are_percentages else as_text
+            spelt = decoded.astype(object).map(spell, na_action="ignore").astype("string")
             decoded = spelt.str.replace(".", self.decimal_mark or ".")
         return super().cast(decoded, like)
+
+
+def _places_of(cells: pd.Series) -> int | None:
+    if cells.dtype.kind != "O" or pd.api.types.infer_dtype(cells) != "decimal":
+        return None
+    exponents = (cell.as_tuple().exponent for cell in cells.dropna() if cell.is_finite())
+    return max(0, -int(min(exponents)))
+
+
+def _as_percentage(value: object) -> str:
+    return f"{Decimal(as_text(value)).scaleb(2):f}%"
 
 
 def _reads_as_numbers(sample: Sample) -> bool:

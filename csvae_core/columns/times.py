@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import timezone
 from typing import Self
 
@@ -85,12 +85,13 @@ class Duration(Timed):
 
 @dataclass(frozen=True)
 class Date(Timed):
-    """Days since 1970, in UTC. `day_first` and `last_year` are its `Calendar`."""
+    """Days since 1970, in UTC. `day_first`, `last_year` and `year_first` are its `Calendar`."""
 
     kind = "date"
 
     day_first: bool | None = None
     last_year: int | None = None
+    year_first: bool = False
     zone: str | None = None
 
     @classmethod
@@ -102,8 +103,7 @@ class Date(Timed):
 
     @classmethod
     def learn_format(cls, sample: Sample, reason: str) -> Self:
-        calendar = Calendar.learn(sample.cells)
-        return cls(sample.name, reason, day_first=calendar.day_first, last_year=calendar.last_year)
+        return cls(sample.name, reason, **asdict(Calendar.learn(sample.cells)))
 
     def learn_values(self, finite: np.ndarray, sample: Sample) -> Column:
         cells, zone = sample.cells, _zone_of(sample.cells)
@@ -117,7 +117,8 @@ class Date(Timed):
 
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         from_file = bool(evidence and evidence.delimiter)
-        return Calendar(self.day_first, self.last_year).read(cells, from_file=from_file)
+        calendar = Calendar(self.day_first, self.last_year, self.year_first)
+        return calendar.read(cells, from_file=from_file)
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         moments = pd.Series(self._microseconds(encoded).astype("datetime64[us]"))

@@ -26,7 +26,8 @@ _OTHER_ENDINGS = (".csv", ".tsv", ".gz", ".parquet", ".pq", ".xlsx", ".xls", ".o
 
 def reading_options(arguments: Namespace) -> dict[str, Any]:
     """The options of `read_table` that were given for DATA."""
-    return {name: getattr(arguments, name) for name in ("encoding", "sep", "sheet", "header")}
+    names = ("encoding", "sep", "sheet", "header", "date_order")
+    return {name: getattr(arguments, name) for name in names}
 
 
 def data_file(arguments: Namespace) -> TableFile:

@@ -37,6 +37,11 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether a row names the columns; if none does, they are numbered from 0",
     )
+    group.add_argument(
+        "--date-order",
+        metavar="dmy|mdy|ymd",
+        help="for dates such as 02/01/23 (default: as in training, or as the column shows)",
+    )
 
 
 def _add_kinds(parser: argparse.ArgumentParser) -> None:

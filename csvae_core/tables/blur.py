@@ -2,7 +2,9 @@
 
 import numpy as np
 
-COMMON_ROWS = 5  # A value that this many rows share is no row's own.
+from csvae_core.tables.text import FEWEST_ROWS
+
+COMMON_ROWS = FEWEST_ROWS  # A value that this many rows share is no row's own.
 TABLE_REACH = 10  # For a whole column: more rows than a small class could fill on its own.
 
 

@@ -1,8 +1,9 @@
 """Reading dates and times of day as days since 1970, in UTC."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,11 @@ _FIELDS = (
     r"(?: ?(?P<half>[ap])\.?m\.?)?(?: ?(?:z|utc|gmt))?"
     r"(?: ?(?P<sign>[+-])(?P<zone_hours>\d{1,2}):?(?P<zone_minutes>\d\d)?(?: \(?[a-z ]+\)?)?)?)?$"
 )
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+_STATE_ORDER = (
+    "Give --date-order dmy, mdy or ymd (date_order= in read_table and LabelledFile), convert a "
+    "frame's column with pd.to_datetime(format=...), or write dates as 2024-01-31."
+)
 _SECONDS_A_DAY = 86_400
 _YEARS_AHEAD = 10  # Two-digit years may centre this far in the future, as expiry dates do.
 _BIRTH = re.compile(r"birth|born|(?<![a-z])dob(?![a-z])", re.IGNORECASE)
@@ -60,6 +66,30 @@ class _Fields:
         all_digits = ~year_first & ~np.isnan(first + middle)
         self.dotted = all_digits & self.equals("separator", ".")
         self.open_order = all_digits & ~self.dotted
+        # Such as 24-01-31, whose year may stand at either end.
+        self.open_year = all_digits & (self._length("first") == 2) & (self.year_digits == 2)
+
+    def put_year_first(self) -> None:
+        moved, day, year = self.open_year, self.day, self.year
+        self.year, self.day = np.where(moved, day, year), np.where(moved, year, day)
+        self.open_order, self.dotted = self.open_order & ~moved, self.dotted & ~moved
+
+    def fit_year_first(self) -> np.ndarray:
+        """Which spellings are another date if the year comes first."""
+        is_date = ~np.isnan(_whole_days(2000 + self.day, self.month, self.year))
+        return np.asarray(self.open_year & is_date & (self.day != self.year))
+
+    def suggest_year_first(self, usual_year: int) -> np.ndarray:
+        """`fit_year_first`, if all may be read so and then fall in fewer, or likelier, years."""
+
+        def scatter(years: np.ndarray) -> tuple[int, float]:
+            distances = np.abs((years - usual_year + 50) % 100 - 50)
+            return len(np.unique(years)), float(distances.sum())
+
+        fits = self.fit_year_first()
+        all_fit = (fits | (self.day == self.year))[self.open_year].all()
+        is_closer = scatter(self.day[self.open_year]) < scatter(self.year[self.open_year])
+        return np.asarray(fits & all_fit & (is_closer | (self.day > 31)))
 
     def text(self, name: str) -> pa.Array:
         return self._parts.field(name)
@@ -106,21 +136,50 @@ class Calendar:
     Attributes:
         day_first: whether `03/04/2024` is in April, if training showed it.
         last_year: the latest year that two digits can stand for. By default, 49 years from now.
+        year_first: whether `24-01-31` is in 2024.
+
+    An order that the user stated for a file, which is in its columns' `attrs`, comes first.
     """
 
     day_first: bool | None = None
     last_year: int | None = None
+    year_first: bool = False
 
     @classmethod
     def learn(cls, column: pd.Series) -> "Calendar":
         if column.dtype.kind == "M" or _plain_dates(column) is not None:
             return cls()
-        fields = _Fields(distinct(column)[1])
+        indices, texts = distinct(column)
+        fields = _Fields(texts)
+        found = cls()._settle(column, indices, fields, own_evidence=True)
         short = fields.year[(fields.year_digits == 2) & ~np.isnan(fields.year)].astype(int)
         last_year = (
             _place_years(short, bool(_BIRTH.search(str(column.name)))) if len(short) else None
         )
-        return cls(fields.day_comes_first(), last_year)
+        return replace(found, last_year=last_year)
+
+    def _settle(
+        self, column: pd.Series, indices: np.ndarray, fields: _Fields, *, own_evidence: bool
+    ) -> "Calendar":
+        """The calendar for these cells, whose `fields` get their years from the right end."""
+        found = self
+        if (stated := column.attrs.get("date_order")) and (fields.open_order | fields.dotted).any():
+            day_first = None if stated == "ymd" else stated == "dmy"
+            found = replace(self, day_first=day_first, year_first=stated == "ymd")
+            complaint = "whose points put the day first. Write dates as 2024-01-31."
+            refuse_any(column, indices, fields.dotted & (stated == "mdy"), complaint)
+        if found.year_first:
+            fields.put_year_first()
+        elif found.day_first is None:
+            usual_year = self.last_year - 49 if self.last_year else date.today().year
+            doubtful = (
+                fields.suggest_year_first(usual_year) if own_evidence else fields.fit_year_first()
+            )
+            complaint = f"whose year may stand at either end. {_STATE_ORDER}"
+            refuse_any(column, indices, doubtful, complaint)
+        if found.day_first is None and own_evidence:
+            found = replace(found, day_first=fields.day_comes_first())
+        return found
 
     def read(self, column: pd.Series, *, from_file: bool = False) -> np.ndarray:
         """Days since 1970. Where training showed no order, only a text file may show its own."""
@@ -130,18 +189,17 @@ class Calendar:
         if (quick := _plain_dates(column)) is not None:
             return quick
         indices, texts = distinct(column)
-        fields, day_first = _Fields(texts), self.day_first
-        if day_first is None and from_file:
-            day_first = fields.day_comes_first()
+        fields = _Fields(texts)
+        day_first = self._settle(column, indices, fields, own_evidence=from_file).day_first
         day, month = fields.day, fields.month
         if day_first is None:
             doubtful = fields.open_order & (day != month) & (np.maximum(day, month) <= 12)
-            doubt = "which may put either the day or the month first. Write dates as 2024-01-31."
+            doubt = f"which may put either the day or the month first. {_STATE_ORDER}"
             refuse_any(column, indices, doubtful, doubt)
         swapped = fields.open_order & (month > 12 if day_first is None else not day_first)
         day, month = np.where(swapped, month, day), np.where(swapped, day, month)
         order = f"which is not a date with the {'day' if day_first else 'month'} first, as the "
-        order += "column's others are. Write dates as 2024-01-31."
+        order += f"column's others are. {_STATE_ORDER}"
         refuse_any(column, indices, fields.open_order & (month > 12) & (day <= 12), order)
         last_year = self.last_year or date.today().year + 49
         year = np.select(
@@ -166,6 +224,19 @@ def _plain_dates(column: pd.Series) -> np.ndarray | None:
     except pa.ArrowException:
         return None
     return np.asarray((moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+
+
+def nearest_compact_dates(numbers: np.ndarray) -> np.ndarray:
+    """The nearest number that spells a day, as 20240131 does, from 1900 to 2099. NaN stays."""
+    spelt = _compact_dates()
+    nearest = spelt[np.searchsorted((spelt[:-1] + spelt[1:]) / 2, numbers)]
+    return np.where(np.isnan(numbers), np.nan, nearest)
+
+
+@cache
+def _compact_dates() -> np.ndarray:
+    days = pd.date_range("1900-01-01", "2099-12-31")
+    return np.asarray(10_000 * days.year + 100 * days.month + days.day, dtype=float)
 
 
 def _whole_days(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:

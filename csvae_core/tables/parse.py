@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
@@ -41,14 +42,16 @@ def number(text: str, mark: str = ".") -> float | None:
     if is_blank(text):
         return np.nan
     text = unicodedata.normalize("NFKC", text).lower().replace("−", "-")
-    text, scale = _DECORATION.sub("", text).strip(), 1.0
+    text, is_percentage = _DECORATION.sub("", text).strip(), False
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     if text.endswith("%"):
-        text, scale = text[:-1].rstrip(), 100.0
+        text, is_percentage = text[:-1].rstrip(), True
     if not _NUMBER[mark].fullmatch(text):
         return None
-    return float(text.replace(_OTHER[mark], "").replace(",", ".")) / scale
+    value = float(text.replace(_OTHER[mark], "").replace(",", "."))
+    # Dividing a float would make 0.7% differ from 0.007 in its last digit.
+    return float(Decimal(repr(value)).scaleb(-2)) if is_percentage else value
 
 
 def _mark_shown(cells: Iterable[object]) -> str | None:

@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError
 
-from csvae_core.errors import InputError, warn
+from csvae_core.errors import InputError, check_choice, warn
 from csvae_core.files import PathLike
+from csvae_core.tables.dates import DATE_ORDERS
 from csvae_core.tables.delimited import DelimitedText
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.layout import Layout
@@ -50,6 +51,7 @@ class TableFile:
         sep: str | None = None,
         sheet: str | None = None,
         header: bool | None = None,
+        date_order: str | None = None,
     ) -> None:
         self._source = Source(path, encoding)
         self.path, self.name = self._source.path, self._source.name
@@ -58,11 +60,20 @@ class TableFile:
             raise InputError(f"sep must be one character, such as ';', or tab; not {sep!r}.")
         if header is not None and not isinstance(header, bool):
             raise InputError(f"header must be True, False, or None to find out; not {header!r}.")
+        if date_order is not None:
+            check_choice("date_order", date_order, DATE_ORDERS)
         self._encoding, self._sep, self._sheet, self._header = encoding, sep, sheet, header
+        self._date_order = date_order
         self.found: dict[str, str] = {}
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """The rows in batches, each indexed by row number."""
+        for frame in self._frames():
+            if self._date_order is not None:
+                frame.attrs["date_order"] = self._date_order
+            yield frame
+
+    def _frames(self) -> Iterator[pd.DataFrame]:
         try:
             form = self._format()
             self.found = {"format": form}
@@ -132,6 +143,7 @@ def read_table(
     sep: str | None = None,
     sheet: str | None = None,
     header: bool | None = None,
+    date_order: str | None = None,
 ) -> pd.DataFrame:
     """Read a CSV, TSV (either may be gzipped), Parquet or xlsx file as the command line does.
 
@@ -146,5 +158,8 @@ def read_table(
         sheet: the name of a workbook's sheet. By default, the largest that is not hidden.
         header: False if no row names the columns, which are then numbered from 0. True if one
             does, though it looks like data.
+        date_order: "dmy", "mdy" or "ymd", for dates such as `02/01/23` that do not show theirs.
     """
-    return TableFile(path, encoding=encoding, sep=sep, sheet=sheet, header=header).read()
+    return TableFile(
+        path, encoding=encoding, sep=sep, sheet=sheet, header=header, date_order=date_order
+    ).read()

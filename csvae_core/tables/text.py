@@ -19,7 +19,7 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         return str(value)
     if isinstance(value, bytes):
-        return value.decode("utf-8", errors="replace")
+        return value.decode("utf-8", errors="backslashreplace")  # Different bytes stay different.
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     if isinstance(value, tuple):  # A pivot's column names hold NumPy or Python numbers by turns.
