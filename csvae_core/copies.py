@@ -143,11 +143,17 @@ def _first_rows(codes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
-def originals_in(frame: pd.DataFrame, labels: np.ndarray) -> np.ndarray:
-    """`find_originals` for a table of raw cells, and labels of any kind."""
+def originals_in(
+    frame: pd.DataFrame, labels: np.ndarray, compared: Iterable[np.ndarray] | None = None
+) -> np.ndarray:
+    """`find_originals` for a table of raw cells, and labels of any kind.
+
+    Args:
+        compared: each column made `comparable`, if the caller has them so already.
+    """
+    raw = [cells for _, cells in frame.items()]
     columns: list[np.ndarray] = []
-    for _, cells in frame.items():
-        values = comparable(cells)
+    for cells, values in zip(raw, compared or map(comparable, raw), strict=True):
         if _are_ids(cells, values):
             continue
         columns.append(values)
@@ -178,7 +184,8 @@ def comparable(cells: pd.Series) -> np.ndarray:
     """Numbers that are equal where the cells are."""
     if cells.dtype.kind == "f":
         return np.nan_to_num(cells.to_numpy(float, na_value=np.nan) + 0.0, nan=-1e300)
-    codes, texts = pd.factorize(cells.astype(str) if cells.dtype == object else cells)
+    is_mixed = cells.dtype == object and pd.api.types.infer_dtype(cells) != "string"
+    codes, texts = pd.factorize(cells.astype(str) if is_mixed else cells)
     numbers = parse.plain_numbers(pd.Series(texts)) if cells.dtype.kind in "OU" else None
     if numbers is not None and (numbers > np.floor(numbers)).any():  # A file's measurements.
         return np.asarray(np.nan_to_num(np.append(numbers, np.nan), nan=-1e300)[codes])

@@ -50,7 +50,8 @@ class CostMatrix:
     def __init__(self, values: Grid, *, classes: Sequence[Any] | None = None) -> None:
         self.named = classes is not None or isinstance(values, Mapping | pd.DataFrame)
         self.classes, cells = _square(values, classes)
-        self.values = _numbers(self.classes, cells)
+        delimiter = values.attrs.get("delimiter") if isinstance(values, pd.DataFrame) else None
+        self.values = _numbers(self.classes, cells, delimiter)
         self.values.flags.writeable = False
         self._levels: np.ndarray | None = None
 
@@ -110,13 +111,6 @@ class CostMatrix:
         if any(fold(cell) in LEVELS for cell in grid.to_numpy().ravel()):
             return cls.from_levels(grid, alpha=alpha, low=low)
         try:
-            # Between semicolons, 15.000 may be fifteen thousand: read it as data would be read.
-            cells = pd.Series(grid.to_numpy().ravel(), np.repeat(grid.index, grid.shape[1]))
-            if table.attrs.get("delimiter") == ";" and any("." in as_text(c) for c in cells):
-                cells.name, cells.attrs = "costs", table.attrs
-                numbers = parse.numbers(cells).reshape(grid.shape)
-                prices = np.where(np.isnan(numbers), None, numbers)  # type: ignore[call-overload]
-                grid = pd.DataFrame(prices, grid.index, grid.columns)
             return cls(grid)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
@@ -294,18 +288,13 @@ def _square(values: Grid, classes: Sequence[Any] | None) -> tuple[np.ndarray, np
     return ordered, cells[order][:, np.array(found)[order]]
 
 
-def _numbers(classes: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    mark = parse.decimal_mark(pd.Series(row) for row in cells if str in map(type, row))
+def _numbers(classes: np.ndarray, cells: np.ndarray, delimiter: str | None) -> np.ndarray:
+    mark = _decimal_mark(classes, cells, delimiter)
     values = np.zeros(cells.shape)
     for (true, predicted), cell in np.ndenumerate(cells):
         if true == predicted and (cell is None or (_is_empty(cell) and not _is_nan(cell, cells))):
             continue
-        value = parse.number(cell, mark or ".") if isinstance(cell, str) else cell
-        if isinstance(cell, str) and "," in cell and mark is None and value is not None:
-            raise InputError(
-                f"{_cell(classes, true, predicted)} is {cell!r}, whose comma may mark either "
-                "decimals or thousands. Write it with a decimal point and no thousands separator."
-            )
+        value = parse.number(cell, mark) if isinstance(cell, str) else cell
         if not isinstance(value, int | float | np.number) or not abs(float(value)) < 1e30:
             found = "is missing" if cell is None else f"is {listing([cell])}"
             hint = " For level words, use CostMatrix.from_levels." * (fold(cell) in LEVELS)
@@ -314,6 +303,15 @@ def _numbers(classes: np.ndarray, cells: np.ndarray) -> np.ndarray:
             )
         values[true, predicted] = value
     return values
+
+
+def _decimal_mark(classes: np.ndarray, cells: np.ndarray, delimiter: str | None) -> str:
+    """The mark by which a column of data with the same text would be read."""
+    is_text = np.array([[isinstance(cell, str) for cell in row] for row in cells])
+    if not is_text.any():
+        return "."
+    texts = pd.Series(cells[is_text], classes[is_text.nonzero()[0]], name="costs")
+    return parse.Notation.learn(texts, parse.Evidence([], delimiter)).mark or "."
 
 
 def _is_price(cell: Any) -> bool:

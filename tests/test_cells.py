@@ -387,6 +387,12 @@ def test_long_integers_with_blanks_survive_arrow():
         ({"a": 20, "A": 15, "other": 30, "Other": 10}, ["A", "a", "other"]),
         ({"yes": 20, "Yes": 15, "no": 50}, ["no", "yes"]),
         ({"a": 20, "A": 15, "b": 50, "B": 1}, ["A", "a", "b"]),
+        (
+            {"ok": 90, "ok.": 1, "\uff4f\uff4b": 1, "'ok'": 1, "o\u200bk": 1, "bad": 9},
+            ["bad", "ok"],
+        ),
+        ({"<=50K": 90, "<=50K.": 40, ">50K": 30, ">50K.": 15}, ["<=50K", ">50K"]),
+        ({"A": 90, "A+": 2, "A-": 9, "!": 9}, ["!", "A", "A+", "A-"]),
         ({"NA": 20, "EU": 50}, ["EU", "NA"]),
         ({"NA": 2, "EU": 50, "US": 9}, None),
         ({"?": 20, "EU": 50, "US": 9}, None),
@@ -402,6 +408,18 @@ def test_python_and_a_file_have_the_same_classes(rows, classes):
         else:
             assert find_classes(labels).tolist() == classes
             assert set(class_indices(labels, np.array(classes))) == set(range(len(classes)))
+
+
+def test_a_rare_label_that_may_be_a_typo_is_named():
+    with pytest.warns(DataWarning, match="'frad', in only 1 of the rows.* means 'fraud'"):
+        find_classes(["ok"] * 50 + ["fraud"] * 20 + ["frad"])
+    with warnings.catch_warnings(action="error"):
+        find_classes(["grade 1"] * 50 + ["grade 11", "other"])
+
+
+def test_bytes_that_are_not_utf8_stay_different_values():
+    cells = [b"caf\xe9", b"caf\xe8"]
+    assert len({*codes(learned(cells * 5), cells), UNSEEN}) == 3
 
 
 def test_a_late_word_among_integer_labels_makes_them_all_text():

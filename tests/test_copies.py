@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier
 
 from csvae_core.copies import originals_in
+from csvae_core.families import related_rows
 from csvae_core.tables.rows import Rows
 from keras_csvae import CSVAE, DataWarning, InputError, LabelledFile, cross_validate
 from keras_csvae.engine.augmentation import has_near_copies
@@ -126,6 +127,31 @@ def test_no_split_parts_the_rows_that_a_join_made_from_one(seed, added):
     rows = repeated(y, "by a join", seed)
     for split in Experiment(joined(x, rows, sorted(added)), y[rows]).splits(3):
         assert not set(rows[split.train]) & set(rows[split.test])
+
+
+def coarse(seed, rows=300):
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(random.integers(4, size=(rows, 9))), (random.random(rows) < 0.2).astype(int)
+
+
+@given(SEEDS, st.sets(st.sampled_from(["time", "item", "line"]), min_size=1))
+def test_a_join_of_coarse_columns_is_found_and_the_plain_table_is_left_alone(seed, added):
+    x, y = coarse(seed)
+    rows = repeated(y, "evenly", seed)
+    firsts = related_rows(joined(x, rows, sorted(added)), y[rows])
+    assert (pd.Series(firsts).groupby(rows).nunique() == 1).mean() > 0.95
+    plain = joined(x, np.arange(300), sorted(added))
+    assert len(np.unique(related_rows(plain, y))) > 295
+
+
+@pytest.mark.parametrize("shops", [20, 100])
+def test_a_shops_cases_are_no_family_though_it_decides_their_label(shops):
+    random = np.random.default_rng(0)
+    shop, amount = random.integers(shops, size=800), random.random(800)
+    described = pd.DataFrame(random.integers(4, size=(20, 6))[shop % 20])
+    for cells, labels in ((pd.get_dummies(shop), shop < shops / 5), (described, shop % 20 < 4)):
+        firsts = related_rows(cells.assign(amount=amount), labels.astype(int))
+        assert len(np.unique(firsts)) == 800
 
 
 def test_cases_of_a_few_products_or_of_a_coarse_reading_are_different_rows():

@@ -41,8 +41,11 @@ SAVED_AS = {
     "titled [1].csv": f"Claims in March,,,,\n\n{CLEAN},,,,\n  \n".encode(),
     "noted.csv": f"Exported on Monday\n{CLEAN}".encode(),
     "commented.csv": f"sep=,\n# Source: claims\n{CLEAN}".replace(
-        "label\n", "label\n-,,-,-,\n"
+        "label\n", "label\n----,,-,--,\n"
     ).encode(),
+    "wide comments.csv": f"# Claims, March, by city, net, final\n# by: Ann\n{CLEAN}".encode(),
+    "wider comment.csv": f"#{', note' * 12}\n{CLEAN}".encode(),
+    "unmarked.csv": CLEAN.encode("utf-16-le"),
     "typeset.csv": CLEAN.replace("2 Road", "2\xa0 Road").encode(),
     "windows on a mac.csv": CLEAN.replace("\n", "\r").encode("cp1252"),
     "big-endian.csv": ("\ufeff" + CLEAN).encode("utf-16-be"),
@@ -139,6 +142,23 @@ def test_a_windows_byte_in_utf8_is_refused_by_its_line(saved, city, stray):
         read_table(saved(b"\n".join(lines)))
 
 
+@pytest.mark.parametrize("rows", [1, 30_000])
+def test_utf8_among_windows_lines_is_refused_but_a_chance_likeness_is_not(saved, rows):
+    windows = ("city,note\n" + "Zürich,a\n" * rows + "JOSÉ’S,b\n").encode("cp1252")
+    assert cells(read_table(saved(windows)))[-1] == ["JOSÉ’S", "b"]
+    with pytest.raises(InputError, match=f"line 2 is not utf-8 text, as line {rows + 3} is"):
+        read_table(saved(windows + "Zürich,c\n".encode()))
+
+
+@pytest.mark.parametrize("content", [b"a,b\n1,caf\xe9", b"a,b\n\0,x\n1,caf\xe9\n"])
+def test_a_windows_letter_is_read_at_the_very_end_or_after_a_null(saved, content):
+    assert cells(read_table(saved(content)))[-1] == ["1", "café"]
+
+
+def test_a_first_row_of_single_dashes_is_a_row(saved):
+    assert cells(read_table(saved("age,pay\n-,-\n30,5\n"))) == [["-", "-"], ["30", "5"]]
+
+
 def test_options_say_what_no_reader_can_know(saved):
     path = saved("Москва:1\nТверь:2\n".encode("cp1251"))
     frame = read_table(path, encoding="cp1251", sep=":", header=False)
@@ -180,6 +200,8 @@ def test_a_grid_of_costs_may_have_headings_over_both_sides(saved):
 def test_a_costs_file_is_read_by_the_rules_for_data(saved):
     costs = CostMatrix.from_file(saved("true;NA;EU\nNA;;15.000\nEU;950;0\n"))
     assert costs == CostMatrix([[0, 15_000], [950, 0]], classes=["NA", "EU"])
+    with pytest.raises(InputError, match=r"row a, holds '1,500', whose comma may mark either"):
+        CostMatrix.from_file(saved('true,a,b\na,0,"1,500"\nb,1,0\n'))
 
 
 CELLS = st.text('ab1 ,;\t|"\né', max_size=5).map(lambda text: f"x{text}x")
@@ -238,6 +260,9 @@ def test_a_first_row_of_data_is_not_taken_for_names(saved, text):
         "age,fraud\n30,fraud\n41,ok\n52,fraud\n",
         "tags,more\na|b|c|d,e|f|g|h\na|c|d|e,b|f|g|h\n",
         "a,b\nx,y\nz,y\na,b\nx,w\n",
+        "#,kind\n1,rare\n2,usual\n3,usual\n4,usual\n",
+        "#id,n\n#1,?\n#2,5\n#3,6\n",
+        "#name,remark\nAnn,late\nBob,ill\nEve,away\n",
     ],
 )
 def test_names_that_resemble_data_are_still_the_header(saved, text):

@@ -1,6 +1,8 @@
 """Targets and row weights in any of the forms Keras users have them."""
 
+import difflib
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +19,8 @@ _MOST_SPELLINGS = 10 * MAX_CLASSES
 _ALSO_NAMES = frozenset({"na", "n/a", "null"})  # Blank words that are also what classes are called.
 _STRAY_SHARE = 0.1  # Of a word's rows: a rarer spelling is a slip.
 _OVERRULE = "To settle it, respell them, or name every class in the setting `classes`."
+_TYPO_LIKENESS = 0.65  # difflib's ratio, which is 0.67 for "ok" and "o.k.".
+_QUOTES, _INVISIBLE = "\"'‘’“”", re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _SYMBOL_LETTERS = 3  # In text this short, case can matter: a and A, Co and CO, Aaa and AAA.
 
 
@@ -98,7 +102,7 @@ def _spelt_classes(rows: Counter[str]) -> list[str]:
     words: dict[str, Counter[str]] = defaultdict(Counter)
     names: dict[str, str] = {}
     for text, count in sorted(rows.items(), key=lambda item: (-item[1], item[0])):
-        words[fold(text)][names.setdefault(tidy(text), text)] += count
+        words[_word(text)][names.setdefault(tidy(text), text)] += count
     among_numbers = all(parse.number(key) is not None for key in words)
     for key in sorted(words.keys() & BLANKS):
         count = words[key].total()
@@ -118,7 +122,32 @@ def _spelt_classes(rows: Counter[str]) -> list[str]:
         if len(spellings) > 1:
             warn(f"The labels {listing(spellings)} are taken for one class. {_OVERRULE}")
         classes.append(word.most_common(1)[0][0])
+    _warn_of_typos(words)
     return classes
+
+
+def _word(label: object) -> str:
+    """`fold`, also without full-width forms, invisible letters, quotes and closing punctuation."""
+    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", as_text(label)))
+    return fold(text.lstrip(_QUOTES + " ").rstrip(_QUOTES + " .,;:!。")) or fold(label)
+
+
+def _warn_of_typos(words: dict[str, Counter[str]]) -> None:
+    """Name each class of a few rows that is spelt nearly as a far larger one is."""
+    for key, word in words.items():
+        if word.total() >= FEWEST_ROWS or len(words) > MAX_CLASSES:
+            continue
+        larger = [
+            other
+            for other in words
+            if word.total() < _STRAY_SHARE * words[other].total()
+            and re.findall(r"\d+", other) == re.findall(r"\d+", key)  # Not grade 1 for grade 11.
+        ]
+        for other in difflib.get_close_matches(key, larger, 1, _TYPO_LIKENESS):
+            warn(
+                f"The label {listing(word, 1)}, in only {word.total()} of the rows, is taken for "
+                f"a class of its own. If it means {listing(words[other], 1)}, respell it."
+            )
 
 
 def _case_matters(key: str, words: dict[str, Counter[str]]) -> bool:
@@ -135,7 +164,7 @@ def _case_matters(key: str, words: dict[str, Counter[str]]) -> bool:
 def class_indices(labels: Any, classes: np.ndarray, what: str = "The labels") -> np.ndarray:
     """Each label's position among the classes."""
     indices, values = pd.factorize(np.asarray(labels), use_na_sentinel=False)
-    found = find_names(values, classes.tolist())
+    found = find_names(values, classes.tolist(), _word)
     if None in found:
         unknown = [value for value, index in zip(values, found, strict=True) if index is None]
         raise InputError(f"{what} name {listing(unknown)}, but the classes are {listing(classes)}.")
@@ -150,7 +179,7 @@ def typed_labels(cells: pd.Series) -> pd.Series:
     if parse.holds_numbers(cells.dtype):
         return cells
     indices, texts = parse.distinct(cells)
-    keys = [fold(text) for text in texts]
+    keys = [_word(text) for text in texts]
     filled = [key for key in keys if key not in BLANKS]
     if len(filled) > 12 and all(re.fullmatch(r"-?\d*\.?\d+", key) for key in filled):
         find_classes([float(key) for key in filled])  # Refuses a measurement as continuous.

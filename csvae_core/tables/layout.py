@@ -83,6 +83,8 @@ class Layout:
         start = int(_filled(columns).any(axis=0).argmax())
         head = _head([column[start:] for column in columns])
         header = _header_row(head)
+        while _is_comment(head[header], rest := head[header + 1 :]):
+            header += 1 + _header_row(rest)
         self.titles = [" ".join(filter(None, row)) for row in head[:header] if any(row)]
         below = [column[start + header + 1 :] for column in columns]
         if self._header is None and _is_data(head[header], below):
@@ -145,7 +147,7 @@ class Layout:
         yield "empty", np.logical_not(filled.any(axis=0))
         if self._header is False or not count:
             return
-        if self._rows == 0 and not any((cells[0].as_py() or "").strip("-") for cells in columns):
+        if self._rows == 0 and _is_rule([cells[0].as_py() or "" for cells in columns]):
             yield "a rule under the header", np.arange(count) == 0
         named = [pair for pair in zip(self._names, columns, strict=False) if pair[0] is not None]
         # Joining files repeats the header. One name, or names that are numbers, may be values.
@@ -202,6 +204,24 @@ def _header_row(head: list[tuple[str, ...]]) -> int:
     complete = first + int(filled[first:, 1:].sum(axis=1).argmax())
     has_numbers = [any(map(_NUMBER.fullmatch, row)) for row in head[complete : complete + 2]]
     return complete if has_numbers == [False, True] else first
+
+
+def _is_comment(row: Sequence[str], rest: list[tuple[str, ...]]) -> bool:
+    """Whether a row begins with "#" and has the header below it. Headers may begin so too."""
+    if not row[0].startswith("#") or not any(map(any, rest)):
+        return False
+    are_names = []
+    for cell, *cells in zip(*rest[_header_row(rest) :], strict=True):
+        outlines = [_outline(text) for text in cells if text]
+        if outlines and len(set(outlines)) <= len(outlines) / 2:  # Free text shows nothing.
+            is_word = any(map(str.isalpha, cell)) and cell.lower() not in _NO_NUMBER
+            are_names.append(is_word and _outline(cell) not in outlines)
+    return sum(are_names) > len(are_names) / 2
+
+
+def _is_rule(row: Sequence[str]) -> bool:
+    """Single dashes are how many people write a blank, so they make a row of data."""
+    return set("".join(row)) == {"-"} and max(map(len, row)) > 1
 
 
 def _is_data(header: Sequence[str], below: list[pa.ChunkedArray]) -> bool:

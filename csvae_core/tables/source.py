@@ -22,7 +22,7 @@ from csvae_core.files import PathLike
 WINDOWS = "cp1252"
 # Offered every code page, a detector takes a few accents for MacRoman or Baltic.
 _GUESSED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", WINDOWS)
-_BLOCK_BYTES = 2**16
+_HEAD_LINES = 100
 _GZIP_SIGNATURE = b"\x1f\x8b"
 
 
@@ -79,51 +79,45 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        """The encoding that was given, or chardet's verdict on the first bytes beyond ASCII."""
+        """The encoding that was given, or else chardet's verdict."""
         if self._encoding is not None:
             return codecs.lookup(self._encoding).name
-        import chardet
+        from chardet import UniversalDetector
 
-        with self.binary() as file:
-            start = block = file.read(_BLOCK_BYTES)
-            while block and block.isascii():
-                block = file.read(_BLOCK_BYTES)
-            sample = block + file.read(_BLOCK_BYTES) if block else start
-        verdict = chardet.detect(sample, include_encodings=_GUESSED, compat_names=False)
-        encoding = codecs.lookup(verdict["encoding"] or "utf-8").name
+        detector = UniversalDetector(include_encodings=_GUESSED, compat_names=False)
+        for _, line in self._telling_lines():
+            detector.feed(line)
+            if detector.done:
+                break
+        encoding = codecs.lookup(detector.close()["encoding"] or "utf-8").name
         if encoding == WINDOWS:
-            self._refuse_mixture()
+            self._refuse_garbled()
         return encoding
 
-    def _refuse_mixture(self) -> None:
-        """Windows-1252 decodes nearly any bytes, so a strict decoder lets a mixture through."""
+    def _telling_lines(self) -> Iterator[tuple[int, bytes]]:
+        """The lines that tell encodings apart: the head, for UTF-16, and any beyond ASCII."""
+        for number, line in enumerate(self._lines("latin-1"), 1):
+            if number <= _HEAD_LINES or not line.isascii():
+                yield number, line.encode("latin-1")
+
+    def _refuse_garbled(self) -> None:
+        """Windows-1252 decodes nearly any bytes, so even strictly it turns UTF-8 into `ZÃ¼rich`."""
         from ftfy.badness import is_bad
 
-        def holds_utf8(text: str) -> bool:
-            raw = text.encode("latin-1")
-            decodes = not raw.decode("utf-8", "ignore").isascii()
-            return decodes and is_bad(raw.decode("sloppy-windows-1252"))
-
-        with self.binary() as file, io.TextIOWrapper(file, "latin-1") as text:
-            blocks = iter(lambda: text.read(_BLOCK_BYTES) + text.readline(), "")
-            mixed = any(map(holds_utf8, blocks))
-        if mixed:
-            line = _first(map(holds_utf8, self._lines("latin-1", "strict")))
-            raise self._undecodable("utf-8", f", as line {line} is")
+        for number, line in self._telling_lines():
+            may_be_utf8 = not line.decode("utf-8", "ignore").isascii()
+            if may_be_utf8 and is_bad(line.decode("sloppy-windows-1252")):
+                raise self._undecodable("utf-8", f", as line {number} is")
 
     def _undecodable(self, encoding: str, evidence: str = "") -> InputError:
         marked, dropped = (self._lines(encoding, errors) for errors in ("replace", "ignore"))
-        line = _first(one != other for one, other in itertools.zip_longest(marked, dropped))
+        pairs = enumerate(itertools.zip_longest(marked, dropped), 1)
+        line = next((number for number, (one, other) in pairs if one != other), 1)
         return InputError(
             f"{self.name}: line {line} is not {encoding} text{evidence}. Retype that line, or "
             "name the file's encoding with --encoding (encoding= in Python)."
         )
 
-    def _lines(self, encoding: str, errors: str) -> Iterator[str]:
+    def _lines(self, encoding: str, errors: str = "strict") -> Iterator[str]:
         with self.binary() as file, io.TextIOWrapper(file, encoding, errors) as text:
             yield from text
-
-
-def _first(tests: Iterator[bool]) -> int:
-    """The number, from 1, of the first line whose test is true."""
-    return next(itertools.compress(itertools.count(1), tests), 1)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -55,12 +55,18 @@ def unpadded(key: str) -> str | None:
     return f"{found[1]}{whole}.{fraction}" if fraction else f"{found[1]}{whole}"
 
 
-def find_names(wanted: Iterable[object], offered: Sequence[object]) -> list[int | None]:
-    """Where each wanted name stands among those offered; the closest spelling wins."""
+def find_names(
+    wanted: Iterable[object], offered: Sequence[object], *looser: Callable[[object], str]
+) -> list[int | None]:
+    """Where each wanted name stands among those offered; the closest spelling wins.
+
+    Args:
+        looser: keys to try after `tidy` and `fold`.
+    """
     names = list(wanted)
     exact = {as_text(name): index for index, name in enumerate(offered)}
     found = [exact.get(as_text(name)) for name in names]
-    for key_of in (tidy, fold):
+    for key_of in (tidy, fold, *looser):
         if None not in found:
             break
         places = defaultdict(list)

@@ -107,7 +107,9 @@ def fit(arguments: Namespace) -> None:
         estimator.fit(file, None, callbacks=callbacks)
     else:
         frame, labels, extras = _labelled(arguments)
-        groups = Experiment(frame, labels, **extras).inner_groups(np.arange(len(frame)))
+        groups = Experiment(frame, labels, **extras, find_copies=False).inner_groups(
+            np.arange(len(frame))
+        )
         estimator.fit(frame, labels, extras.get("sample_weight"), groups, callbacks)
     _save(estimator.model_, arguments.output)
     if arguments.checkpoint:
@@ -161,7 +163,11 @@ def evaluate(arguments: Namespace) -> None:
     costs: Costs | None = read_costs(arguments)
     if arguments.row_cost:
         table = Experiment(
-            frame, labels, extras.get("sample_weight"), classes=saved and saved.classes
+            frame,
+            labels,
+            extras.get("sample_weight"),
+            classes=saved and saved.classes,
+            find_copies=False,
         )
         matrix = resolve_costs(
             costs or (saved.costs if saved else "equal"), table.classes, table.totals

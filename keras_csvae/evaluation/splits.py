@@ -14,7 +14,7 @@ from csvae_core.chunks import Chunk
 from csvae_core.columns import learn_column
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number
-from csvae_core.families import related_rows
+from csvae_core.families import Relatives
 from csvae_core.policy import Policy
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.labels import class_indices, find_classes
@@ -69,10 +69,8 @@ class Experiment:
         self._index = row_index(X, y, sample_weight, groups)
         times = aligned(times, self._index, "times")
         self._moments = None if times is None else _time_ranks(times, len(self.labels))
-        self._originals = np.arange(len(self.labels))
-        if find_copies:
-            self._originals = related_rows(self.table.frame, self.labels)
-        self.units = self._originals if groups is None else np.asarray(self.table.groups)
+        self._relatives = Relatives(self.table.frame, self.labels, search=find_copies)
+        self.units = self._relatives.firsts if groups is None else np.asarray(self.table.groups)
         if self._moments is not None:
             self.units = _periods(self._moments, 50)
 
@@ -141,19 +139,10 @@ class Experiment:
                     "A split trains on rows later than those it tests. "
                     "Pass cv as a number of folds."
                 )
-            train = self._without_copies(train, test)
+            train = self._relatives.unrelated(train, test)
             splits.append(Split(train, test, int(tested[test].max()), self.inner_groups(train)))
             tested[test] += 1
         return splits
-
-    def _without_copies(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
-        kept = train[~np.isin(self._originals[train], self._originals[test])]
-        if len(train) and not len(kept):
-            raise InputError(
-                "Every training row of a split is a copy of one of its test rows. "
-                "Drop the copies, or pass cv as a number of folds, without groups or times."
-            )
-        return np.asarray(kept)
 
     def inner_groups(self, rows: np.ndarray) -> np.ndarray | None:
         """What an estimator that trains on these rows should keep whole in splits of its own."""
@@ -172,9 +161,7 @@ class Experiment:
             for period in range(1, periods.max() + 1):
                 yield np.flatnonzero(periods < period), np.flatnonzero(periods == period)
             return
-        # Without groups, one of each row's copies is dealt, and the rest follow it.
-        stand_ins = self._originals if groups is None else np.arange(len(groups))
-        dealt, places = np.unique(stand_ins, return_inverse=True)
+        dealt, places = self._relatives.dealt(groups)
         splitter, labels = StratifiedKFold, self.labels[dealt]
         most = np.bincount(labels).max() if groups is None else groups.max() + 1
         if count > most:

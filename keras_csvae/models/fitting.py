@@ -19,7 +19,7 @@ from csvae_core.chunks import (
 from csvae_core.copies import originals_in
 from csvae_core.costs import Costs, resolve_costs
 from csvae_core.errors import InputError, check_number, listing
-from csvae_core.families import related_rows
+from csvae_core.families import Relatives
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices, find_classes
 from keras_csvae.engine.augmentation import refuse_augmented
@@ -82,15 +82,11 @@ def split_off(
         raise InputError("validation_split needs a table. With a dataset, pass validation_data.")
     chunk = Chunk.of(x, y, weights, groups, classes=one_hot_names(model))
     labels = class_indices(chunk.labels, find_classes(chunk.labels))
-    originals = np.arange(len(labels))
-    if model.settings.find_copies:
-        originals = related_rows(chunk.frame, labels)
-    if chunk.groups is None:
-        dealt, places = np.unique(originals, return_inverse=True)
-        marked = validation_rows(labels[dealt], None, share, data_seed(model))[places]
-    else:
-        marked = validation_rows(labels, chunk.groups, share, data_seed(model))
-    return chunk[~np.isin(originals, originals[marked])], chunk[marked]
+    relatives = Relatives(chunk.frame, labels, search=model.settings.find_copies)
+    dealt, places = relatives.dealt(chunk.groups)
+    marked = validation_rows(labels[dealt], chunk.groups, share, data_seed(model))[places]
+    train, test = np.flatnonzero(~marked), np.flatnonzero(marked)
+    return chunk[relatives.unrelated(train, test)], chunk[test]
 
 
 def stream_batch_size(x: Any) -> int | None:
