@@ -284,6 +284,17 @@ def test_a_file_without_a_header_is_trained_on_and_answered(command, folder, tab
     assert command("predict", "n.keras", "labelled.csv", "--no-header")[1] == answers
 
 
+def test_a_date_order_that_was_stated_in_training_is_not_needed_again(command, folder, table):
+    months = np.resize([f"01/{month:02}/2023" for month in range(1, 13)], 600)
+    table[0].assign(month=months, label=table[1]).to_csv("monthly.csv", index=False)
+    fit = ["fit", "monthly.csv", "--target", "label", *QUICK, "-o", "monthly.keras"]
+    status, _, error = command(*fit)
+    assert status == 2 and "--date-order dmy" in error
+    assert command(*fit, "--date-order", "dmy")[0] == 0
+    assert load_model("monthly.keras").schema.describe().loc["month", "day_first"] is True
+    assert command("predict", "monthly.keras", "monthly.csv")[0] == 0
+
+
 def test_an_input_is_not_replaced_under_another_name(command, folder, monkeypatch):
     os.link("data.csv", "same.csv")
     assert "already an input" in command("predict", "m.keras", "data.csv", "-o", "same.csv")[2]

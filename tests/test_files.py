@@ -150,9 +150,9 @@ def test_utf8_among_windows_lines_is_refused_but_a_chance_likeness_is_not(saved,
         read_table(saved(windows + "Zürich,c\n".encode()))
 
 
-@pytest.mark.parametrize("content", [b"a,b\n1,caf\xe9", b"a,b\n\0,x\n1,caf\xe9\n"])
+@pytest.mark.parametrize("content", [b"1,caf\xe9", b"\0,x\n1,caf\xe9\n"])
 def test_a_windows_letter_is_read_at_the_very_end_or_after_a_null(saved, content):
-    assert cells(read_table(saved(content)))[-1] == ["1", "café"]
+    assert cells(read_table(saved(b"a,b\n" + b"2,plain\n" * 20 + content)))[-1] == ["1", "café"]
 
 
 def test_a_first_row_of_single_dashes_is_a_row(saved):
