@@ -108,9 +108,9 @@ class CostMatrix:
         grid = grid[
             [name for name in grid if fold(name) in names or any(map(_is_price, grid[name]))]
         ]
-        if any(fold(cell) in LEVELS for cell in grid.to_numpy().ravel()):
-            return cls.from_levels(grid, alpha=alpha, low=low)
         try:
+            if any(fold(cell) in LEVELS for cell in grid.to_numpy().ravel()):
+                return cls.from_levels(grid, alpha=alpha, low=low)
             return cls(grid)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
@@ -273,6 +273,8 @@ def _square(values: Grid, classes: Sequence[Any] | None) -> tuple[np.ndarray, np
             raise InputError(f"The costs have {len(cells)} rows for the classes {listing(rows)}.")
     for names in (rows, columns):
         texts = pd.Index([as_text(name) for name in names])
+        if (texts == "").sum() > 1:
+            raise InputError("Some costs have no class beside them. Name each row's true class.")
         if texts.has_duplicates:
             raise InputError(f"The costs list class {listing(texts[texts.duplicated()])} twice.")
     found = find_names(rows, columns)

@@ -204,6 +204,11 @@ def test_a_costs_file_is_read_by_the_rules_for_data(saved):
         CostMatrix.from_file(saved('true,a,b\na,0,"1,500"\nb,1,0\n'))
 
 
+def test_a_fault_in_a_file_of_levels_names_the_file(saved):
+    with pytest.raises(InputError, match=r"t\.csv: Some costs have no class beside them"):
+        CostMatrix.from_file(saved("true,a,b\n,0,low\n,high,0\n"))
+
+
 CELLS = st.text('ab1 ,;\t|"\né', max_size=5).map(lambda text: f"x{text}x")
 
 
