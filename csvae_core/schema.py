@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ import pandas as pd
 
 from csvae_core.columns import KINDS, column_from, drift, learn_column
 from csvae_core.columns.base import Column, Context, Ignored
-from csvae_core.columns.categories import BLANK, UNSEEN, Category
+from csvae_core.columns.categories import BLANK, UNSEEN, Category, Code
+from csvae_core.columns.census import with_every_code
 from csvae_core.columns.numbers import Number, Numeric
+from csvae_core.columns.texts import FIRST_WORD, Text
 from csvae_core.errors import InputError, check_choice, listing, warn
 from csvae_core.tables.cells import CellError
 from csvae_core.tables.frames import Table, as_frame, find_columns, has_names
@@ -20,7 +22,8 @@ from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import as_text
 
 MAX_CATEGORY_COLUMNS = 1000
-MAX_TOTAL_CATEGORIES = 20_000
+MAX_TOTAL_CATEGORIES = 5_000_000
+MAX_TEXT_COLUMNS = 50
 _FEW_ROWS = 32  # Below this, pandas' cost per column outweighs Python's cost per cell.
 _PLAIN_CELLS = (str, int, float, type(None))
 _FEWEST_JUDGED, _MOST_JUDGED = 10, 2000  # Rows of a batch, in looking for broken columns.
@@ -31,16 +34,32 @@ class Schema:
     """Every guess made about the training columns, and the encoding that follows from them.
 
     `model.schema.describe()` shows the guesses. To overrule one, pass `columns={"name": kind}` to
-    the model, with "number", "boolean", "date", "duration", "category" or "ignore".
+    the model, with "number", "boolean", "date", "duration", "category", "code", "text" or "ignore".
     """
 
     def __init__(
-        self, columns: Sequence[Column], *, named: bool, keys: Sequence[Hashable] | None = None
+        self,
+        columns: Sequence[Column],
+        *,
+        named: bool,
+        keys: Sequence[Hashable] | None = None,
+        classes: int = 0,
     ) -> None:
-        """`keys` are the training frame's column labels, where those were not all text."""
-        self.columns, self.named, self._keys = list(columns), named, keys
+        """
+        Args:
+            keys: the training frame's column labels, where those were not all text.
+            classes: how many the training rows had; 0 if they had no labels.
+        """
+        self.columns, self.named, self._keys, self.classes = list(columns), named, keys, classes
         self.categorical = [c for c in columns if isinstance(c, Category)]
         self.numeric = [c for c in columns if isinstance(c, Numeric)]
+        # The free-text columns, each with its place in `categorical` and its part of the words.
+        self.texts: list[tuple[Text, int, slice]] = []
+        self.words = 0
+        for place, column in enumerate(self.categorical):
+            if isinstance(column, Text):
+                self.texts.append((column, place, slice(self.words, self.words + column.length)))
+                self.words += column.length
         self.used: list[Column] = [*self.numeric, *self.categorical]
         self._names = [c.name for c in columns]
         positions = {name: index for index, name in enumerate(self._names)}
@@ -57,12 +76,14 @@ class Schema:
         *,
         labels: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        whole: Iterable[pd.DataFrame] | None = None,
     ) -> "Schema":
         """Study the training rows, or a sample of `rows` of them. Useless columns are set aside.
 
         Args:
             labels: each row's label.
             weights: how many rows of the table each row of the sample stands for.
+            whole: every row, if `frame` is a sample. It is read only if there are codes to count.
         """
         kinds, named = kinds or {}, has_names(frame)
         for name, kind in kinds.items():
@@ -81,6 +102,7 @@ class Schema:
             rows=(rows or len(frame)) if named else 0,  # An array has no column of row ids.
             labels=classes if classes is not None and classes.any() else None,
             weights=weights,
+            is_partial=whole is not None,
         )
         columns, faults = [], {}
         for index, column in enumerate(cells):
@@ -89,7 +111,10 @@ class Schema:
             except CellError as fault:
                 faults[frame.columns[index]] = fault
         _refuse(faults)
-        schema = cls(columns, named=named, keys=_plain_keys(frame) if named else None)
+        if whole is not None:
+            columns = with_every_code(columns, whole, table.classes)
+        keys = _plain_keys(frame) if named else None
+        schema = cls(columns, named=named, keys=keys, classes=table.classes)
         aside = [c for i, c in enumerate(columns) if isinstance(c, Ignored) and i not in declared]
         reasons = "; ".join(f"{c.name!r}: {c.reason}" for c in aside[:10])
         if not schema.used:
@@ -106,6 +131,11 @@ class Schema:
                 f"The table has {len(self.categorical):,} text columns with {total:,} categories; "
                 f"the limits are {MAX_CATEGORY_COLUMNS:,} and {MAX_TOTAL_CATEGORIES:,}. "
                 "Leave some columns out."
+            )
+        if len(self.texts) > MAX_TEXT_COLUMNS:
+            raise InputError(
+                f"The table has {len(self.texts)} columns of free text; the limit is "
+                f"{MAX_TEXT_COLUMNS}. Join some, or leave some out."
             )
 
     def describe(self) -> pd.DataFrame:
@@ -131,7 +161,8 @@ class Schema:
         numbers = self._numbers(frame, numeric, faults)
         codes = self._codes(frame, categorical, faults)
         _refuse(faults)
-        return Rows.of(numbers, codes, **known)
+        words = [c.word_ids(frame.iloc[:, categorical[place]]) for c, place, _ in self.texts]
+        return Rows.of(numbers, codes, words=np.hstack(words) if words else None, **known)
 
     def _locate(self, frame: pd.DataFrame) -> list[int]:
         if has_names(frame) and (self.named or _is_renumbered(frame)):
@@ -203,6 +234,8 @@ class Schema:
         """Rows in the user's columns, units and types. Columns set aside are left blank."""
         encoded = [*(rows.numeric + self.offsets).T, *rows.codes.T]
         restored = {c.name: c.decode(e) for c, e in zip(self.used, encoded, strict=True)}
+        for text, place, part in self.texts:
+            restored[text.name] = text.decode_words(rows.codes[:, place], rows.words[:, part])
         frame = pd.DataFrame(restored).reindex(columns=self._names)
         keys = (self._keys or self._names) if self.named else range(frame.shape[1])
         return frame.set_axis(pd.Index(keys), axis=1)
@@ -213,12 +246,18 @@ class Schema:
         return (ranges - self.offsets).astype(np.float32)
 
     def oddities(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Which cells are blank, unseen or out of range: booleans [rows, used columns]."""
+        """Which cells are blank, unseen or out of range: booleans [rows, used columns].
+
+        Free text is unseen if none of its words is known.
+        """
+        unseen = rows.codes == UNSEEN
+        for _, place, part in self.texts:
+            unseen[:, place] &= rows.words[:, part].max(axis=1) < FIRST_WORD
         low, high = self.ranges()
         outside = (rows.numeric < low) | (rows.numeric > high)
         return {
             "blank": np.hstack([np.isnan(rows.numeric), rows.codes == BLANK]),
-            "unseen": np.hstack([np.zeros_like(outside), rows.codes == UNSEEN]),
+            "unseen": np.hstack([np.zeros_like(outside), unseen]),
             "out_of_range": np.hstack([outside, np.zeros_like(rows.codes, dtype=bool)]),
         }
 
@@ -252,13 +291,14 @@ class Schema:
 
     def get_config(self) -> dict[str, Any]:
         columns = [c.describe() for c in self.columns]
-        return {"columns": columns, "named": self.named, "keys": self._keys}
+        return {"columns": columns, "named": self.named, "keys": self._keys, "classes": self.classes}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Schema":
         keys = [tuple(key) if isinstance(key, list) else key for key in config.get("keys") or ()]
         columns = [column_from(c) for c in config["columns"]]
-        return cls(columns, named=config["named"], keys=keys or None)
+        classes = config.get("classes", 0)
+        return cls(columns, named=config["named"], keys=keys or None, classes=classes)
 
 
 def _is_renumbered(frame: pd.DataFrame) -> bool:

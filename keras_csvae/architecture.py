@@ -42,6 +42,7 @@ class Architecture:
         """None if the graph may hold anything else: a user's subclass, layer or regularizer."""
         layers = sublayers(model)
         weights = model.weights
+        aside = set(map(id, weights_aside(model)))
         attributes = list(map(_attributes, layers))
         if not all(map(_keeps_promise, [model, *layers])) or _is_patched(model):
             return None
@@ -53,8 +54,14 @@ class Architecture:
             type(model),
             repr(settings.with_role(Role.ARCHITECTURE)),
             tuple(zip(map(type, layers), map(repr, attributes), strict=True)),
-            tuple((weight.name, tuple(weight.shape)) for weight in weights),
+            tuple((weight.name, tuple(weight.shape)) for weight in weights if id(weight) not in aside),
         )
+
+
+def weights_aside(model: keras.Layer) -> list[keras.Variable]:
+    """The weights that no training step reads, such as tables whose sizes differ between folds."""
+    aside = [layer for layer in sublayers(model) if not getattr(layer, "in_graph", True)]
+    return [weight for layer in aside for weight in layer.variables]
 
 
 def _keeps_promise(layer: keras.Layer) -> bool:

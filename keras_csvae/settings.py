@@ -15,6 +15,7 @@ from csvae_core.errors import InputError, check_choice, check_number, listing
 PerMember = float | Sequence[float]
 Check = Callable[[str, Any], None]  # Of a setting's name and value.
 _Value = TypeVar("_Value")
+_MEMBERS, _FEW_MEMBERS, _MANY_ROWS = 8, 4, 10_000
 
 
 class Role(Enum):
@@ -88,26 +89,31 @@ class Settings:
             levels from 0 to 2. None weighs each by its cost. One value, or one for each member.
         low: the weight of the cheapest mistake.
         psi: the weight of the classification loss. One number, or one for each member.
-        members: how many networks are trained and averaged.
+        members: how many networks are trained and averaged. None is 8, or 4 from 10,000 rows.
         calibrate: hold a fold out of each member, and use it to choose the epoch and calibrate.
             If false, every member trains on every row and `decide` gives the most probable class.
         find_copies: keep the copies of a row on one side of every split. Turn it off only if
             every row is a separate case, however many others it matches.
         encoder: the sizes of the hidden layers; or a Keras layer from scaled features to hidden
-            units, which stands in for those layers, their `waves` and their `dropout`.
+            units, which stands in for those layers and their `waves`, `thresholds` and `dropout`.
         activation: "relu", "silu", "sigmoid" or "tanh".
         scaling: "rank" (robust normal scores), "symmetric" ([-1, 1]) or "unit" ([0, 1]).
-        waves: learned periodic features for each number; 0 for none.
+        waves: learned periodic features for each number. None is 4, or fewer past 150 numbers.
+        thresholds: the most steps that a member may put at values where the class changes sharply.
         noise: the spread of the jitter on the scaled numbers. None follows the rows: 0.45 at
             250 or fewer, and 0 from 3,250.
-        input_dropout: the share of features dropped from each training row.
+        input_dropout: the share of features dropped from each training row. None follows the
+            rows: 0.05 at 5,000 or fewer, and 0 from 10,000.
         dropout: the share of hidden units dropped.
-        solver: "adamw" (cosine schedule), "adam" (constant rate) or "lbfgs" (full batch).
-        learning_rate: the peak rate of Adam, and the rate of an optimizer given by name.
-        weight_decay: on kernels only. None means 0.05 for AdamW, 1 / rows for L-BFGS, and
-            otherwise the optimizer's own.
-        epochs: what `fit` uses unless told. None follows the table, and stops early on overfitting.
-        batch_size: what `fit` uses unless told. None is 64, 128 or 256, by the number of rows.
+        solver: "muon" (Muon on the hidden kernels and AdamW on the rest) or "adamw", each with a
+            rate that falls to 0; "adam" (constant rate) or "lbfgs" (full batch).
+        learning_rate: the peak rate of Adam, a quarter of Muon's, and the rate of an optimizer given by name.
+        weight_decay: on kernels only. None means 100 / sqrt(rows) for Muon, within 0.3 to 4; 0.05
+            for AdamW; 1 / rows for L-BFGS; and otherwise the optimizer's own.
+        epochs: what `fit` uses unless told. None trains while the held-out loss falls.
+        time_limit: seconds for a fit. It ends by then, and until then trains while that helps at
+            all. The model then depends on the machine's speed.
+        batch_size: what `fit` uses unless told. None is 64 to 512, by the number of rows.
         columns: kinds that overrule the guesses, such as {"zip": "category", "note": "ignore"}.
         classes: all the classes, if some may have no rows, or the names of one-hot columns.
     """
@@ -115,20 +121,22 @@ class Settings:
     alpha: float | Sequence[float | None] | None = setting(1.2, _check_alpha, Role.CONTINUOUS)
     low: float = setting(1.0, number(), Role.CONTINUOUS)
     psi: PerMember = setting(1.0, number(per_member=True), Role.HYPERPARAMETER)
-    members: int = setting(8, whole(1, 4097))
+    members: int | None = setting(None, optional(whole(1, 4097)))
     calibrate: bool = setting(True, one_of(True, False))
     find_copies: bool = setting(True, one_of(True, False), Role.SCHEDULE)
     encoder: Sequence[int] | keras.Layer = setting((128, 64), _check_encoder)
     activation: str = setting("relu", one_of("relu", "silu", "sigmoid", "tanh"))
     scaling: str = setting("rank", one_of("rank", "symmetric", "unit"))
-    waves: int = setting(4, whole(0, 65))
+    waves: int | None = setting(None, optional(whole(0, 65)))
+    thresholds: int = setting(8, whole(0, 257))
     noise: float | None = setting(None, optional(number()), Role.NOISE)
-    input_dropout: float = setting(0.05, number(0, 1), Role.NOISE)
+    input_dropout: float | None = setting(None, optional(number(0, 1)), Role.NOISE)
     dropout: float = setting(0.1, number(0, 1), Role.NOISE)
-    solver: str = setting("adamw", one_of("adamw", "adam", "lbfgs"), Role.SCHEDULE)
+    solver: str = setting("muon", one_of("muon", "adamw", "adam", "lbfgs"), Role.SCHEDULE)
     learning_rate: float = setting(0.006, number(), Role.CONTINUOUS)
     weight_decay: float | None = setting(None, optional(number()), Role.CONTINUOUS)
     epochs: int | None = setting(None, optional(whole(1)), Role.SCHEDULE)
+    time_limit: float | None = setting(None, optional(number(1e-3)), Role.SCHEDULE)
     batch_size: int | None = setting(None, optional(whole(1)), Role.SCHEDULE)
     columns: Mapping[Any, str] | None = setting(None, optional(_check_columns))
     classes: Sequence[Any] | None = setting(None, optional(_check_classes))
@@ -138,10 +146,22 @@ class Settings:
             if "check" in found.metadata:
                 found.metadata["check"](found.name, getattr(self, found.name))
         for name, value in self.with_role(*CONTINUOUS_ROLES).items():
-            if np.shape(value) not in ((), (self.members,)):
+            if np.shape(value) not in ((), (self.member_count,)):
                 raise InputError(
-                    f"{name} must be one number, or one for each of {self.members} members."
+                    f"{name} must be one number, or one for each of {self.member_count} members."
                 )
+
+    @property
+    def member_count(self) -> int:
+        """`members`, or as many as None stands for on a small table."""
+        return self.members or _MEMBERS
+
+    def members_for(self, rows: int) -> int:
+        """On a large table a member varies less, so fewer that train for longer do better."""
+        values = self.with_role(*CONTINUOUS_ROLES).values()
+        is_free = self.members is None and not any(np.ndim(value) for value in values)
+        is_large = rows >= _MANY_ROWS and not isinstance(self.encoder, keras.Layer)
+        return _FEW_MEMBERS if is_free and is_large else self.member_count
 
     def with_role(self, *roles: Role) -> dict[str, Any]:
         """The settings that have one of these roles. One declared with none shapes the network."""
@@ -157,9 +177,12 @@ class Settings:
 
     def automatic_values(self, rows: int, features: int) -> dict[str, float]:
         """What None stands for among the hyperparameters, on a table of this size."""
-        return {"noise": float(np.clip(130 / rows - 0.04, 0, 0.45))}
+        return {
+            "noise": float(np.clip(130 / rows - 0.04, 0, 0.45)),
+            "input_dropout": float(np.interp(rows, (5000, 10_000), (0.05, 0))),
+        }
 
-    def hyperparameters(self, rows: int, features: int) -> dict[str, np.ndarray]:
+    def hyperparameters(self, members: int, rows: int, features: int) -> dict[str, np.ndarray]:
         """The values that `call` is passed, each [members, 1]."""
         automatic, noises, found = (
             self.automatic_values(rows, features),
@@ -167,7 +190,7 @@ class Settings:
             {},
         )
         for name, given in (self.with_role(Role.HYPERPARAMETER) | noises).items():
-            values = np.full(self.members, automatic[name] if given is None else given, np.float32)
+            values = np.full(members, automatic[name] if given is None else given, np.float32)
             # An automatic level stays even at 0: without the jitter after it, XLA computes the
             # scaling again for each of its uses, which is a tenth of a fit.
             if name not in noises or given is None or values.any():
@@ -231,7 +254,7 @@ class SDAESettings(Settings):
             input, so that the noise cannot drown a layer whose input happens to be faint.
         masking: corrupt by zeroing inputs instead of adding noise.
         pretrain_epochs: for each layer; 0 skips pretraining. With `epochs=None`, a large table
-            gets at most twice as many as its fine-tuning.
+            gets only enough to see about 160,000 rows.
     """
 
     alpha: float | Sequence[float | None] | None = setting(1.0, _check_alpha, Role.CONTINUOUS)
@@ -250,6 +273,7 @@ _PLAIN: dict[str, Any] = {
     "members": 1,
     "calibrate": False,
     "waves": 0,
+    "thresholds": 0,
     "noise": 0.0,
     "input_dropout": 0.0,
     "dropout": 0.0,

@@ -7,14 +7,15 @@ from typing import Any
 import pandas as pd
 
 from csvae_core.columns.base import Column, Context, Ignored, Sample
-from csvae_core.columns.categories import Category
+from csvae_core.columns.categories import Category, Code
 from csvae_core.columns.numbers import Boolean, Number
+from csvae_core.columns.texts import Text
 from csvae_core.columns.times import Date, Duration
 from csvae_core.tables import parse
 
 # A column is of the first kind that recognises it, and `Category` recognises any.
 KINDS: dict[str, type[Column]] = {
-    kind.kind: kind for kind in (Boolean, Date, Duration, Number, Category, Ignored)
+    kind.kind: kind for kind in (Boolean, Date, Duration, Number, Text, Category, Code, Ignored)
 }
 _GUESSED_CELLS = 500
 

@@ -1,7 +1,7 @@
 """What every kind of column must be able to do."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,12 +20,19 @@ class Context:
         rows: how many rows the cells were drawn from. With 0, no column is taken for ids or codes.
         labels: each row's class, counted from 0, if there are two classes or more.
         weights: how many of the table's rows each row stands for, if not one each.
+        is_partial: whether the table has rows that the sample lacks, which will be counted too.
     """
 
     evidence: Evidence = field(default_factory=Evidence)
     rows: int = 0
     labels: np.ndarray | None = None
     weights: np.ndarray | None = None
+    is_partial: bool = False
+
+    @property
+    def classes(self) -> int:
+        """How many there are; 0 without labels."""
+        return 0 if self.labels is None else int(self.labels.max()) + 1
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,7 @@ class Column:
 
     def describe(self) -> dict[str, Any]:
         """Its kind, the reason for it, and all that it learned."""
-        return {"kind": self.kind} | asdict(self)
+        return {"kind": self.kind} | {f.name: getattr(self, f.name) for f in fields(self)}
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""The kind of column whose cells each become one code."""
+"""The kinds of column whose cells each become one code."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,13 @@ from csvae_core.columns.base import Column, Ignored, Sample
 from csvae_core.columns.spellings import Spellings, Value
 from csvae_core.tables import parse
 from csvae_core.tables.parse import Evidence
-from csvae_core.tables.text import BLANKS, FEWEST_ROWS, fold, tidy, unpadded
+from csvae_core.tables.text import BLANKS, FEWEST_ROWS, as_text, fold, tidy, unpadded
 
 BLANK, UNSEEN, FIRST_CATEGORY = 0, 1, 2
-MAX_CATEGORIES = 1000
+MAX_CATEGORIES, MAX_CODES = 32, 1_000_000  # A column with more categories holds codes.
+_MOST_COUNTS = 8_000_000  # Codes times classes, in one column.
+_COMMON = 0.01  # Of the rows: a code with so many is also read as a category of its own.
+_COVERED = 0.2  # Of the rows: with fewer in values of five rows, a varied column holds ids.
 _SMALL_CLASS = 0.1  # Of the largest class's rows.
 _CHANCE = 0.05  # That any value of a column seems to mark a class, when none does.
 
@@ -46,27 +50,60 @@ class Category(Column):
     @classmethod
     def learn(cls, sample: Sample, reason: str) -> Column:
         spellings = Spellings(sample)
-        if not sample.declared and spellings.distinct > max(20, spellings.filled / 2):
-            return Ignored(sample.name, "it looks like row ids or free text")
-        values, blank = spellings.values()
-        kept, dtype = _within_limit(values, sample) if values else [], sample.cells.dtype
-        if not kept:
-            why = "none of its values has five rows" if spellings.filled else "it is empty"
+        distinct, filled = spellings.distinct, spellings.filled
+        values, blank = spellings.values() if distinct < filled else ([], None)
+        if sample.table.is_partial and MAX_CATEGORIES < distinct < filled:
+            return Code.of_values(sample, reason, spellings, values, blank)
+        is_varied = distinct > max(20, filled / 2) and not sample.declared
+        if is_varied and sum(value.rows for value in values) < _COVERED * filled:
+            return Ignored(sample.name, "it looks like row ids")
+        kind = Code if len(values) > MAX_CATEGORIES else cls
+        if kind is Category:
+            values = fairly_chosen(values, sample)
+        if not values:
+            why = "none of its values has five rows" if filled else "it is empty"
             return Ignored(sample.name, why)
-        if rare := spellings.distinct - len({fold(value.spelling) for value in kept} - BLANKS):
+        if rare := distinct - len({fold(value.spelling) for value in values} - BLANKS):
             reason += f"; {rare:,} rare values count as unseen"
+        return kind.of_values(sample, reason, spellings, values, blank)
+
+    @classmethod
+    def of_values(
+        cls,
+        sample: Sample,
+        reason: str,
+        spellings: Spellings,
+        values: list[Value],
+        blank: Value | None,
+    ) -> Self:
+        dtype = sample.cells.dtype
         has_word = blank and blank.rows == len(sample.cells) - spellings.filled and blank.spelling
         column = cls(
             sample.name,
             reason,
-            categories=tuple(value.spelling for value in kept),
+            categories=tuple(value.spelling for value in values),
             blank_word=str(blank.spelling) if blank and has_word else None,
             dtype="category" if isinstance(dtype, pd.CategoricalDtype) else sample.number_dtype,
         )
-        codes = column._codes(spellings.texts)[spellings.indices]
+        codes = column.codes_of(spellings.texts)[spellings.indices]
         return replace(
             column, blank_rate=sample.rate(codes == BLANK), unseen_rate=sample.rate(codes == UNSEEN)
         )
+
+    @property
+    def one_hot_codes(self) -> list[int]:
+        """The codes that each get a feature. An unseen value gets none."""
+        return self._first_codes(len(self.categories))
+
+    def _first_codes(self, count: int) -> list[int]:
+        own = range(FIRST_CATEGORY, FIRST_CATEGORY + count)
+        return [BLANK, *own] if self.blank_rate else list(own)
+
+    @cached_property
+    def codes_by_spelling(self) -> dict[str, int]:
+        """Under the categories' own spellings, which most cells have."""
+        numbered = reversed(list(enumerate(self.categories, FIRST_CATEGORY)))
+        return {as_text(category): code for code, category in numbered}
 
     @cached_property
     def codes_by_key(self) -> dict[str, int]:
@@ -100,12 +137,13 @@ class Category(Column):
             return self.codes_by_key.get(key, UNSEEN)
         return self.codes_by_numeral.get(unpadded(key) or "", UNSEEN)
 
-    def _codes(self, texts: list[str]) -> np.ndarray:
-        return np.array([self.code(text) for text in texts], dtype=np.int32)
+    def codes_of(self, texts: list[str]) -> np.ndarray:
+        known = self.codes_by_spelling
+        return np.array([known.get(text) or self.code(text) for text in texts], dtype=np.int32)
 
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         indices, texts = parse.distinct(cells)
-        return np.asarray(self._codes(texts)[indices])
+        return np.asarray(self.codes_of(texts)[indices])
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         cells = np.array([self.blank_word, None, *self.categories], dtype=object)[encoded]
@@ -130,14 +168,64 @@ class Category(Column):
         return pd.Series(cells, dtype=like.dtype)
 
 
-def _within_limit(values: list[Value], sample: Sample) -> list[Value]:
-    """The commonest values, but first any that marks a small class beyond chance.
+@dataclass(frozen=True)
+class Code(Category):
+    """Categories so many that a model reads their class statistics, not a feature for each.
+
+    Attributes:
+        common: how many of the categories, from the first, have a feature as well.
+    """
+
+    kind = "code"
+
+    common: int = 0
+
+    @classmethod
+    def of_values(
+        cls,
+        sample: Sample,
+        reason: str,
+        spellings: Spellings,
+        values: list[Value],
+        blank: Value | None,
+    ) -> Self:
+        weights = np.array([value.weight.sum() for value in values])
+        # Common values first: a GPU's matrix products would round larger codes of one-hot slots.
+        kept = np.argsort(-weights, kind="stable")[: most_codes(sample.table.classes)]
+        column = super().of_values(sample, reason, spellings, [values[i] for i in kept], blank)
+        total = len(sample.cells) if sample.table.weights is None else sample.table.weights.sum()
+        common = int(np.count_nonzero(weights >= _COMMON * total))
+        return replace(column, common=min(MAX_CATEGORIES, common))
+
+    @property
+    def one_hot_codes(self) -> list[int]:
+        return self._first_codes(self.common)
+
+    def extended(self, spellings: list[str], blank_rate: float, unseen_rate: float) -> Self:
+        """With more values, in the column's own type."""
+        values: list[str | float] = list(spellings)
+        if self.dtype and self.dtype != "category":
+            values = [int(s) if s.lstrip("-").isdecimal() else float(s) for s in spellings]
+        return replace(
+            self,
+            categories=(*self.categories, *values),
+            blank_rate=blank_rate,
+            unseen_rate=unseen_rate,
+        )
+
+
+def most_codes(classes: int) -> int:
+    return min(MAX_CODES, _MOST_COUNTS // max(1, classes))
+
+
+def fairly_chosen(values: list[Value], sample: Sample) -> list[Value]:
+    """Those that a uniform sample would have, and any that marks a small class beyond chance.
 
     Other labels must have no say, or being kept would tell a model the labels of held-out rows.
     """
-    weights, rows = np.array([v.weight for v in values]), np.array([v.classes for v in values])
+    rows = np.array([value.classes for value in values])
     marks, is_common = np.zeros(len(values), bool), np.ones(len(values), bool)
-    if (labels := sample.table.labels) is not None:
+    if values and (labels := sample.table.labels) is not None:
         counts, totals = np.bincount(labels), np.bincount(labels, sample.table.weights)
         chances = bdtrc(rows - 1, rows.sum(axis=1, keepdims=True), counts / counts.sum())
         in_small_classes = chances[:, totals < _SMALL_CLASS * totals.max()]
@@ -146,6 +234,4 @@ def _within_limit(values: list[Value], sample: Sample) -> list[Value]:
         strides = totals / counts
         uniform_rows = rows @ np.minimum(1, strides / strides[counts.argmax()])
         is_common = uniform_rows.round() >= FEWEST_ROWS
-    order = np.lexsort([-weights.sum(axis=1), ~marks])
-    order = order[(marks | is_common)[order]]
-    return [values[index] for index in np.sort(order[:MAX_CATEGORIES])]
+    return [values[index] for index in np.flatnonzero(marks | is_common)]

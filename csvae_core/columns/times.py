@@ -12,10 +12,14 @@ import pandas as pd
 from csvae_core.columns.base import Column, Sample
 from csvae_core.columns.numbers import Numeric
 from csvae_core.tables import parse
+from csvae_core.tables.blur import blurred_range
 from csvae_core.tables.dates import Calendar, century_around, looks_like_date
 from csvae_core.tables.parse import Evidence
 
 _MICROSECONDS = {"D": 86_400e6, "h": 3600e6, "min": 60e6, "s": 1e6, "ms": 1e3, "us": 1}
+REAL_DAYS = (-25_566, 47_482)  # 2 January 1900 to 2100. Dates beyond, such as 9999, are stand-ins.
+_PERIODS = (0.125, 1.0, 7.0, 28.0)
+_FEWEST_PERIODS, _ROWS_A_PERIOD = 20, 15
 _DURATION = re.compile(r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")  # As pandas writes it.
 
 
@@ -85,7 +89,13 @@ class Duration(Timed):
 
 @dataclass(frozen=True)
 class Date(Timed):
-    """Days since 1970, in UTC. `day_first`, `last_year` and `year_first` are its `Calendar`."""
+    """Days since 1970, in UTC. `day_first`, `last_year` and `year_first` are its `Calendar`.
+
+    Attributes:
+        span: the first and last training dates that are no stand-ins for "unknown" or "never".
+            A model reads the hour, weekday and season only of a column that has one.
+        periods: in days, the lengths of the stretches of `span` that get class statistics.
+    """
 
     kind = "date"
 
@@ -93,6 +103,8 @@ class Date(Timed):
     last_year: int | None = None
     year_first: bool = False
     zone: str | None = None
+    span: tuple[float, float] | None = None
+    periods: tuple[float, ...] = ()
 
     @classmethod
     def recognise(cls, sample: Sample) -> str | None:
@@ -107,13 +119,28 @@ class Date(Timed):
 
     def learn_values(self, finite: np.ndarray, sample: Sample) -> Column:
         cells, zone = sample.cells, _zone_of(sample.cells)
+        real = np.sort(finite[(finite > REAL_DAYS[0]) & (finite < REAL_DAYS[1])])
         if zone:  # Local midnights are not whole days in UTC.
             finite = Calendar().read(cells.dropna().dt.tz_convert(zone).dt.tz_localize(None))
         years = (1970 + int(days // 365.2425) for days in (self.low, self.high))
         last_year = self.last_year or century_around(*years)
-        return replace(
+        column = replace(
             self, step=_step_of(finite), unit=_unit_of(cells), zone=zone, last_year=last_year
         )
+        if not len(real):
+            return column
+        first, last = blurred_range(real)
+        rows = len(real) * max(1, sample.table.rows / len(cells))
+        periods = [
+            period
+            for period in _PERIODS[0 if column.has_times else 1 :]
+            if _FEWEST_PERIODS < (last - first) / period <= rows / _ROWS_A_PERIOD
+        ]
+        return replace(column, span=(first, last), periods=tuple(periods[:2]))
+
+    @property
+    def has_times(self) -> bool:
+        return self.step != "D"
 
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         from_file = bool(evidence and evidence.delimiter)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 # The keys of a model's inputs. No user's dict of columns is likely to have them.
-NUMERIC, CODES = "encoded_numeric", "encoded_codes"
+NUMERIC, CODES, WORDS = CELLS = "encoded_numeric", "encoded_codes", "encoded_words"
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Numbers with NaN for blank, and category codes, with what training adds to them.
+    """Numbers with NaN for blank, category codes and word ids, with what training adds to them.
 
     A number is its cell's value less its column's `offset`, which is 0 for most columns.
     """
@@ -22,11 +22,15 @@ class Rows:
     labels: np.ndarray  # int32 [rows], indices into the classes
     weights: np.ndarray  # float32 [rows], how many cases each row stands for
     groups: np.ndarray  # int32 [rows], or -1 where rows are independent
+    words: np.ndarray  # int32 [rows, the lengths of the free-text columns added up]
+    parents: np.ndarray  # int32 [rows], the real row that a resampler made each from, or -1
 
     @classmethod
     def of(cls, numeric: np.ndarray, codes: np.ndarray, **known: np.ndarray | None) -> "Rows":
         fill = {"labels": np.int32(0), "weights": np.float32(1), "groups": np.int32(-1)}
-        rows = cls(numeric, codes, **{k: np.broadcast_to(v, len(codes)) for k, v in fill.items()})
+        filled = {k: np.broadcast_to(v, len(codes)) for k, v in fill.items()}
+        no_words = np.empty((len(codes), 0), np.int32)
+        rows = cls(numeric, codes, words=no_words, parents=filled["groups"], **filled)
         return replace(rows, **{k: v for k, v in known.items() if v is not None})
 
     @classmethod
@@ -40,8 +44,15 @@ class Rows:
 
     def inputs(self) -> dict[str, np.ndarray]:
         """What a model is called on."""
-        both = {NUMERIC: self.numeric, CODES: self.codes}
-        return {key: array for key, array in both.items() if array.shape[-1]}
+        cells = {NUMERIC: self.numeric, CODES: self.codes, WORDS: self.words}
+        return {key: array for key, array in cells.items() if array.shape[-1]}
+
+    def word_hashes(self) -> list[np.ndarray]:
+        """One column of integers that are equal where the words are; none without free text."""
+        if not self.words.shape[1]:
+            return []
+        factors = np.cumprod(np.full(self.words.shape[1], 1_000_003), dtype=np.int32)
+        return [self.words @ factors]
 
     def __len__(self) -> int:
         return len(self.labels)

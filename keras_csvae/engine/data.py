@@ -21,7 +21,7 @@ from csvae_core.tables.labels import MAX_CLASSES, find_classes
 from csvae_core.tables.rows import Rows
 from keras_csvae.engine.sample import ClassSample
 
-BLOCK_ROWS, BLOCK_CELLS = 2**16, 2**22
+BLOCK_ROWS, BLOCK_CELLS = 2**16, 2**23
 STREAM_CELLS_IN_MEMORY = 10_000_000
 
 
@@ -98,7 +98,7 @@ def cell_bits(rows: Rows) -> list[np.ndarray]:
     numeric = np.add(rows.numeric, np.float32(0), order="F")
     if not np.isfinite(numeric).all():
         numeric = np.nan_to_num(numeric, copy=False, nan=-1e37)
-    return [*numeric.view(np.int32).T, *rows.codes.T]
+    return [*numeric.view(np.int32).T, *rows.codes.T, *rows.word_hashes()]
 
 
 def cell_hashes(rows: Rows, columns: list[int] | None = None) -> np.ndarray:
@@ -142,8 +142,9 @@ class Blocks:
         *,
         merge_copies: bool = False,
     ) -> None:
+        width = len(schema.used) + schema.words
         self._count = math.ceil(
-            max(1, source.rows / BLOCK_ROWS, source.rows * len(schema.used) / BLOCK_CELLS)
+            max(1, source.rows / BLOCK_ROWS, source.rows * width / BLOCK_CELLS)
         )
         self.whole: Rows | None = None
         self._folder = None if source.whole is not None else tempfile.TemporaryDirectory()
@@ -169,7 +170,7 @@ class Blocks:
         self.counts = np.bincount(labels[weights > 0], minlength=len(classes))
         self.totals = np.bincount(labels, weights, len(classes))
         self.copies = given - self.counts
-        self.cells = int(self.counts.sum()) * len(schema.used)
+        self.cells = int(self.counts.sum()) * width
 
     def _chance(self, columns: list[int], rows: np.ndarray, matches: np.ndarray) -> np.ndarray:
         sample, expected = _columns(self[0], columns), np.empty(len(rows))
@@ -226,16 +227,16 @@ class Blocks:
 
 def _in_families(rows: Rows) -> Rows:
     """Rows that differ cannot be merged, so those that one row gave rise to become a group."""
-    firsts = find_families([*rows.numeric.T, *rows.codes.T], rows.labels)
+    firsts = find_families(_columns(rows), rows.labels)
     return rows if firsts is None else replace(rows, groups=pd.factorize(firsts)[0])
 
 
 def _columns_without_ids(rows: Rows, schema: Schema) -> list[int]:
     numeric = enumerate(zip(schema.numeric, rows.numeric.T, strict=True))
     ids = {index for index, (column, cells) in numeric if holds_ids(column, cells)}
-    return [index for index in range(len(schema.used)) if index not in ids]
+    return [index for index in range(len(schema.used) + bool(schema.words)) if index not in ids]
 
 
-def _columns(rows: Rows, chosen: list[int]) -> list[np.ndarray]:
-    every = [*rows.numeric.T, *rows.codes.T]
-    return [every[index] for index in chosen]
+def _columns(rows: Rows, chosen: list[int] | None = None) -> list[np.ndarray]:
+    every = [*rows.numeric.T, *rows.codes.T, *rows.word_hashes()]
+    return every if chosen is None else [every[index] for index in chosen]

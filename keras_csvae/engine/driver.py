@@ -1,6 +1,7 @@
 """The one driver: it trains a lone `fit`, the folds of a cross-validation and a search's trials."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing
@@ -18,6 +19,7 @@ from keras_csvae.engine.updates import BuiltInUpdate, KerasUpdate, is_elementwis
 from keras_csvae.engine.wave import CPU_SHARD, Wave, shard_size
 
 _PRETRAINING_SALT = 2**31  # Beyond any count of steps, which salts the supervised training.
+_PRETRAINING_SHARE = 0.25  # Of a time limit.
 _GPU_MEMBERS, _TEST_PIECE = 2048, 8192
 HeldOutLogits = Callable[[], list[np.ndarray]]  # For each job, as its weights then are.
 
@@ -61,12 +63,18 @@ def default_solver(wave: Wave, salt: int = 0) -> Solver:
 
 def pretrain(wave: Wave, count: int) -> list[list[float]]:
     """Train the first `count` stages, by Adam whatever the solver. Returns their epochs' losses."""
-    losses = []
+    losses: list[list[float]] = []
     for number, stage in enumerate(wave.jobs[0].stages[:count]):
         wave.begin(stage)
-        update = BuiltInUpdate(wave, None, decay=False)  # The decay is chosen for the solver.
+        update = BuiltInUpdate(wave, None, pretraining=True)
         loop = CompiledLoop(wave, update, _PRETRAINING_SALT + number)
-        losses.append([list(loop.epoch(epoch))[-1][1]["loss"] for epoch in range(stage.epochs)])
+        now = time.monotonic()
+        deadline = now + _PRETRAINING_SHARE * (wave.jobs[0].deadline - now) / count
+        losses.append([])
+        for epoch in range(stage.epochs):
+            losses[-1].append(list(loop.epoch(epoch))[-1][1]["loss"])
+            if time.monotonic() > deadline:
+                break
     return losses
 
 
@@ -80,9 +88,14 @@ def train(wave: Wave, observer: Observer) -> None:
     for epoch in range(first_epoch, wave.stage.epochs):
         judged = [index for index, job in enumerate(jobs) if job.calibrates and not job.stopped]
         observer.epoch_begins(epoch)
+        for index in judged:
+            if jobs[index].schedule.cooling[:1] == range(epoch, epoch + 1):
+                solver.cool_down(index)
         logs: Logs = {}
         with closing(solver.epoch(epoch)) as progress:
             for done, logs in progress:
+                for job in jobs:
+                    job.stopped |= job.schedule.is_late
                 observer.steps_done(done, logs)
                 if all(job.stopped for job in jobs):
                     break
@@ -138,7 +151,7 @@ def train_jobs(
     keys = {name: model.program_key for name, model in models.items()}
     for index, job in enumerate(jobs):
         feed, stages = job.feed, tuple((stage.key, stage.epochs) for stage in job.stages)
-        schedule = (job.solver, stages, feed.batch_size, feed.steps_per_block, len(feed.blocks))
+        schedule = (job.solver, stages, feed.batch_size, feed.steps_per_block, feed.steps)
         groups[keys[id(job.model)], tuple(job.hyperparameters), schedule].append(index)
     # One shard size for all, so that a last, smaller wave reuses the compiled programs.
     largest = max(groups.values(), key=len)

@@ -14,6 +14,11 @@ _MARKS, _MARKED_ROWS = 16, 2000
 _SAMPLE_ROWS, _SAMPLE_CELLS = 14_000, 2_000_000
 
 
+def fold_count(members: int) -> int:
+    """With fewer than five, a member would train on too few of the rows."""
+    return max(members, 5)
+
+
 def row_draws(rows: Rows, seed: int) -> np.ndarray:
     """A number in [0, 1) for each row that depends on its content, not on its position."""
     hashes = hash_rows([*cell_bits(rows), rows.labels], len(rows), seed)
@@ -68,6 +73,7 @@ class Folds:
     holds the same rows out of the same members, and its calibration stays honest.
 
     Attributes:
+        draws: those of each block's rows.
         sample: at most a few thousand rows a class, weighted to stand for the whole table.
         held_out: for each member, its rows of `sample`.
         judged: those rows, member after member.
@@ -75,17 +81,18 @@ class Folds:
     """
 
     def __init__(self, blocks: Blocks, members: int, seed: int, cuts: np.ndarray | None) -> None:
-        self.seed, self._count = seed, max(members, 5)
+        self.seed, self.count = seed, fold_count(members)
+        self.draws: list[np.ndarray] = []
         self._of_group: np.ndarray | None = None
         if blocks.whole is not None and blocks.whole.groups[0] >= 0:
             groups = blocks.whole.groups
-            self._count = min(self._count, len(np.unique(groups)))
-            if self._count < 2:
+            self.count = min(self.count, len(np.unique(groups)))
+            if self.count < 2:
                 raise InputError("All training rows are in one group; holding some out takes two.")
-            self._of_group = group_folds(groups, blocks.whole.labels, self._count, seed)
+            self._of_group = group_folds(groups, blocks.whole.labels, self.count, seed)
         self.sample, draws = self._draw_sample(blocks)
         by_class = [draws[self.sample.labels == label] for label in range(len(blocks.counts))]
-        inner = np.arange(1, self._count) / self._count
+        inner = np.arange(1, self.count) / self.count
         self.cuts = cuts
         if cuts is None and self._of_group is None:
             self.cuts = np.array([np.quantile(d, inner) if len(d) > 1 else inner for d in by_class])
@@ -93,7 +100,7 @@ class Folds:
         folds = self.of(self.sample, draws)
         for label in range(len(by_class)):
             self.unjudged[label] = len(np.unique(folds[self.sample.labels == label])) < 2
-        self.of_member = np.arange(members) % self._count
+        self.of_member = np.arange(members) % self.count
         folds = self.of(self.sample, draws)
         self.held_out = [np.flatnonzero(folds == fold) for fold in self.of_member]
         self.judged = self.sample[np.concatenate(self.held_out)]
@@ -106,6 +113,7 @@ class Folds:
         for index in range(len(blocks)):
             rows = blocks[index]
             draws = row_draws(rows, self.seed)
+            self.draws.append(draws)
             # The low digits of a draw are independent of the high ones that decide its fold.
             chosen = np.flatnonzero(draws * 2**20 % 1 < share[rows.labels])
             chosen = chosen[np.argsort(draws[chosen])]

@@ -7,13 +7,15 @@ from typing import NamedTuple, Protocol
 
 import keras
 import numpy as np
+from scipy.special import entr
 
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.calibration import Calibration
 from keras_csvae.engine.feed import Arrays, Feed
+from keras_csvae.engine.schedule import Schedule
 
-# A high learning rate makes the loss jump about, so only a long, clear rise stops a fit.
-_PATIENCE, _WORSENING = 12, 1.1
+
+_OPEN_ENDED = 10**9
 
 
 class Trainable(Protocol):
@@ -85,8 +87,9 @@ class Job:
     Attributes:
         stages: any pretraining, then the supervised training.
         hyperparameters: each with a leading member axis.
-        solver: "adamw", "adam" or "lbfgs", as in the settings.
+        solver: as in the settings, or "keras" for a Keras optimizer.
         optimizer: holds the state of the supervised training between fits, if that is wanted.
+        deadline: by `time.monotonic`.
     """
 
     model: Trainable
@@ -97,13 +100,27 @@ class Job:
     learning_rate: float
     weight_decay: float
     optimizer: keras.optimizers.Optimizer | None = None
+    deadline: float = math.inf
 
     latest: Review | None = field(default=None, init=False)
     best: Checkpoint | None = field(default=None, init=False)
     diverged: bool = field(default=False, init=False)
     stopped: bool = field(default=False, init=False)
     lbfgs_messages: list[str] = field(default_factory=list, init=False)
-    _bad_epochs: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        feed, constant_loss = self.feed, None
+        if feed.follows_loss:
+            totals = np.bincount(feed.folds.judged.labels, feed.folds.judged.weights)
+            constant_loss = float(entr(totals / totals.sum()).sum())
+        self.schedule = Schedule(feed.epochs, feed.steps, constant_loss, self.deadline)
+
+    @property
+    def scheduled_steps(self) -> int:
+        """Over how many the rate is at first planned to fall to 0. With 0, it is constant."""
+        if self.solver not in ("muon", "adamw"):
+            return 0
+        return _OPEN_ENDED if self.feed.follows_loss else self.feed.epochs * self.feed.steps
 
     @property
     def members(self) -> int:
@@ -139,6 +156,4 @@ class Job:
         self.latest = review = self.review(logits, start)
         if self.best is None or review.log_loss < self.best.review.log_loss:
             self.best = Checkpoint(epoch, review, snapshot())
-        is_bad = review.log_loss > self.best.review.log_loss * _WORSENING
-        self._bad_epochs = self._bad_epochs + 1 if is_bad else 0
-        self.stopped |= self.feed.stops_early and self._bad_epochs >= _PATIENCE
+        self.stopped |= self.schedule.end_epoch(epoch, review.log_loss)

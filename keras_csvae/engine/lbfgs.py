@@ -1,6 +1,7 @@
 """Full-batch training by SciPy's L-BFGS, on compiled gradients summed over chunks of rows."""
 
 import math
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from keras_csvae.engine.wave import Wave
 
 ITERATIONS_PER_EPOCH = 5
 CHUNK_ROWS = 4096
+_SOLVING_SHARE = 0.8  # Of a time limit. The rest is for replaying the path.
 
 
 class Objective:
@@ -49,7 +51,7 @@ class Objective:
             count = math.ceil(max(map(len, members)) / self._size)
             for chunk in zip(*(np.array_split(rows, count) for rows in members), strict=True):
                 rows, sizes = [np.resize(own, self._size) for own in chunk], list(map(len, chunk))
-                parts = (rows, sizes, [0] * len(chunk))
+                parts = (rows, sizes, [0] * len(chunk), self._members)
                 steps = Steps(*(np.array([part], np.int32) for part in parts))
                 yield sum(sizes), (table, backend.to_device(steps))
 
@@ -104,6 +106,9 @@ class Lbfgs:
         wave.set_weights(np.stack([weights for _, weights in points]))
         yield wave.jobs[0].feed.steps, {"loss": sum(loss for loss, _ in points) / len(wave.owners)}
 
+    def cool_down(self, job: int) -> None:
+        """It has no rate."""
+
     def write_model(self) -> None:
         self._wave.write_models()
 
@@ -112,12 +117,16 @@ class Lbfgs:
 
     def _solve(self, lane: int, start: np.ndarray) -> list[tuple[float, np.ndarray]]:
         objective, path, iterations = Objective(self._wave, lane), [], 0
+        now, lanes_left = time.monotonic(), len(self._wave.weights()) - lane
+        deadline = now + _SOLVING_SHARE * (objective.job.deadline - now) / lanes_left
 
         def record(intermediate_result: OptimizeResult) -> None:
             nonlocal iterations
             iterations += 1
             if iterations % ITERATIONS_PER_EPOCH == 0:
                 path.append((float(intermediate_result.fun), intermediate_result.x.astype("f")))
+            if time.monotonic() > deadline:
+                raise StopIteration
 
         epochs = self._wave.stage.epochs - self._first_epoch
         result = minimize(

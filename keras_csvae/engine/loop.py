@@ -25,6 +25,9 @@ class Solver(Protocol):
     def epoch(self, epoch: int) -> Progress:
         """Train for an epoch, and leave the weights in the wave."""
 
+    def cool_down(self, job: int) -> None:
+        """Take a job back to its best epoch, and let its rate fall over `Schedule.cooling`."""
+
     def write_model(self) -> None:
         """Bring a lone job's model and optimizer up to date, for callbacks to see."""
 
@@ -84,6 +87,10 @@ class CompiledLoop:
     def read_model(self) -> None:
         self._wave.read_models()
         self._read_optimizer()
+
+    def cool_down(self, job: int) -> None:
+        self._states = [list(state) for state in self._states]
+        self._update.cool_down(job, self._states)
 
     def write_model(self) -> None:
         self._wave.write_models()

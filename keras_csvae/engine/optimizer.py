@@ -1,6 +1,8 @@
-"""AdamW with a cosine schedule, as a pure function for the engine and as a Keras optimizer."""
+"""AdamW and Muon on a cosine schedule, as pure functions for the engine and Keras optimizers."""
 
 import math
+import re
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,10 +13,33 @@ from keras_csvae import internals
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.layout import is_kernel
 
-_WARM_UP = 0.02  # Of the schedule.
+_WARM_UP, _MOST_WARM_UP_STEPS = 0.02, 20.0  # Of the schedule.
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Keras's.
 # A scheduled run peaks at a high rate, where a shorter memory recovers sooner from a spike.
 _SCHEDULED_BETA_2 = 0.99
+_MUON_PACE = 4.0  # Its rate, as a multiple of Adam's.
+# Odd polynomials that, one after another, take singular values from 0.02 up to about 1.
+_NEWTON_SCHULZ = ((8.205, -23.6, 17.3), (4.07, -2.86, 0.518), (3.91, -2.8, 0.53))
+_HIDDEN_KERNEL = re.compile(r"(^|/)(encoder_\d+|decoder_\d+|posterior)/kernel$")
+
+# Given Adam's step and Nesterov's momentum, the step to take.
+Steer = Callable[[Tensor, Tensor], Tensor]
+
+
+def is_hidden_kernel(variable: keras.Variable) -> bool:
+    return len(variable.shape) == 3 and bool(_HIDDEN_KERNEL.search(variable.path))
+
+
+def muon_step(momentum: Tensor) -> Tensor:
+    """Each member's matrix with its singular values made about equal (Jordan and others, 2024)."""
+    _, inputs, units = momentum.shape
+    x = momentum * ops.rsqrt(ops.sum(momentum * momentum, axis=(1, 2), keepdims=True) + 1e-20)
+    for linear, cubic, quintic in _NEWTON_SCHULZ:
+        transposed = ops.transpose(x, (0, 2, 1))
+        gram = ops.matmul(transposed, x) if units < inputs else ops.matmul(x, transposed)
+        factor = cubic * gram + quintic * ops.matmul(gram, gram)
+        x = linear * x + (ops.matmul(x, factor) if units < inputs else ops.matmul(factor, x))
+    return x * (_MUON_PACE * math.sqrt(max(1, units / inputs)))
 
 
 def adamw(
@@ -26,29 +51,39 @@ def adamw(
     rate: Tensor,
     decay: Tensor,
     clock: Tensor,
+    steer: Steer | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """One step: new weights and moments. With no schedule and no decay this is Keras's Adam.
 
     `clock` holds the steps taken, the step the schedule began at, and its length (0 for none).
     """
-    taken, elapsed, length = clock[0] + 1, clock[0] - clock[1], clock[2]
-    warm_up = ops.minimum(1.0, (elapsed + 1) / (_WARM_UP * length + 1))
+    taken, elapsed, length = clock[..., :1] + 1, clock[..., :1] - clock[..., 1:2], clock[..., 2:]
+    warm_up = ops.minimum(1.0, taken / (ops.minimum(_WARM_UP * length, _MOST_WARM_UP_STEPS) + 1))
     progress = ops.minimum(elapsed, length) / ops.maximum(length, 1.0)
     rate = rate * warm_up * (0.5 + 0.5 * ops.cos(math.pi * progress))
     beta_2 = ops.where(length > 0, _SCHEDULED_BETA_2, _BETA_2)
     bias_correction = ops.sqrt(1 - ops.power(beta_2, taken)) / (1 - ops.power(_BETA_1, taken))
     momentum = momentum + (gradient - momentum) * (1 - _BETA_1)
     velocity = velocity + (gradient * gradient - velocity) * (1 - beta_2)
-    step = bias_correction * momentum / (ops.sqrt(velocity) + _EPSILON) + decay * weights
-    return weights - rate * step, momentum, velocity
+    step = bias_correction * momentum / (ops.sqrt(velocity) + _EPSILON)
+    if steer is not None:
+        step = steer(step, momentum + (gradient - momentum) * (1 - _BETA_1))
+    return weights - rate * (step + decay * weights), momentum, velocity
 
 
 @keras.saving.register_keras_serializable(package="keras_csvae")
 class CosineAdamW(keras.optimizers.Optimizer):
-    """What `compile()` picks. Each `fit` sets its schedule and decay to suit the table."""
+    """What `compile()` picks. Each `fit` sets its schedule and decay to suit the table.
 
-    def __init__(self, learning_rate: float = 0.001, name: str = "cosine_adamw") -> None:
+    Args:
+        muon: take Muon's steps on the hidden kernels.
+    """
+
+    def __init__(
+        self, learning_rate: float = 0.001, name: str = "cosine_adamw", muon: bool = False
+    ) -> None:
         super().__init__(learning_rate=float(learning_rate), name=name)
+        self.muon = muon
         self.plan = self.add_variable((3,), name="plan")  # First step, length, decay.
 
     def build(self, variables: list[keras.Variable]) -> None:
@@ -62,6 +97,11 @@ class CosineAdamW(keras.optimizers.Optimizer):
         """Schedule `length` steps, of which some may be behind us. 0 keeps the rate constant."""
         first_step = int(self.iterations.numpy()) - steps_done
         self.plan.assign(np.array([first_step, length, decay], np.float32))
+
+    def cool_down(self, steps: int) -> None:
+        """Let the rate fall to 0 over the next steps, unless the schedule has been dropped."""
+        _, length, decay = self.plan.numpy()
+        self.plan_fit(0, steps if length else 0, decay)
 
     def drop_schedule(self) -> None:
         self.plan.assign(self.plan.numpy() * np.array([1, 0, 1], np.float32))
@@ -78,9 +118,16 @@ class CosineAdamW(keras.optimizers.Optimizer):
         clock = ops.stack([ops.cast(self.iterations, "float32"), plan[0], plan[1]])
         rate, decay = ops.convert_to_tensor(learning_rate), plan[2] * float(is_kernel(variable))
         gradient = ops.convert_to_tensor(gradient)
-        updated = adamw(weights, gradient, momentum, velocity, rate=rate, decay=decay, clock=clock)
+        is_steered = self.muon and is_hidden_kernel(variable)
+        updated = adamw(
+            *(weights, gradient, momentum, velocity),
+            rate=rate,
+            decay=decay,
+            clock=clock,
+            steer=(lambda _, nesterov: muon_step(nesterov)) if is_steered else None,
+        )
         for state, value in zip(states, updated, strict=True):
-            self.assign(state, value)
+            self.assign(state, ops.reshape(value, state.shape))
 
     def get_config(self) -> dict[str, Any]:
-        return {"learning_rate": super().get_config()["learning_rate"], "name": self.name}
+        return {"learning_rate": super().get_config()["learning_rate"], "name": self.name, "muon": self.muon}

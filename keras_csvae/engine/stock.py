@@ -6,6 +6,7 @@ import numpy as np
 from keras_csvae.engine import backend
 from keras_csvae.engine.feed import batch_at
 from keras_csvae.engine.loop import Logs, Progress
+from keras_csvae.engine.optimizer import CosineAdamW
 from keras_csvae.engine.wave import Wave
 
 
@@ -31,6 +32,12 @@ class StockLoop:
                         yield done, {name: (t / done).tolist() for name, t in totals.items()}
         finally:  # Also when a callback ends the epoch early.
             self._wave.read_models()
+
+    def cool_down(self, job: int) -> None:
+        optimizer = self._model.optimizer
+        if isinstance(optimizer, CosineAdamW) and optimizer.plan.numpy()[1]:
+            optimizer.cool_down(self._wave.rewind(job))
+            self._wave.write_models()
 
     def write_model(self) -> None:
         """The model already holds everything."""

@@ -12,7 +12,7 @@ from keras_csvae import internals
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.layout import Layout
-from keras_csvae.engine.optimizer import CosineAdamW, adamw
+from keras_csvae.engine.optimizer import CosineAdamW, Steer, adamw, is_hidden_kernel, muon_step
 from keras_csvae.engine.wave import Wave
 
 State = list[Tensor]
@@ -49,6 +49,9 @@ class Update(Protocol):
     def write(self, states: list[State]) -> None:
         """Leave the shards' states in the Keras optimizer, if there is one."""
 
+    def cool_down(self, job: int, states: list[State]) -> None:
+        """Begin a job's cooldown, if its rate is ours to set. The states are changed in place."""
+
     def step(
         self, weights: Tensor, gradient: Tensor, state: State, constants: State
     ) -> tuple[Tensor, State]:
@@ -56,30 +59,34 @@ class Update(Protocol):
 
 
 def adamw_step(
-    weights: Tensor, gradient: Tensor, state: State, rate: Tensor, decay: Tensor
+    weights: Tensor, gradient: Tensor, state: State, rate: Tensor, decay: Tensor, steer: Steer | None = None
 ) -> tuple[Tensor, State]:
     """`adamw` on a state of the two moments and the clock."""
     momentum, velocity, clock = state
     weights, *moments = adamw(
-        weights, gradient, momentum, velocity, rate=rate, decay=decay, clock=clock
+        weights, gradient, momentum, velocity, rate=rate, decay=decay, clock=clock, steer=steer
     )
     return weights, [*moments, clock + np.array([1, 0, 0], np.float32)]
 
 
 class BuiltInUpdate:
-    """AdamW, with each job at its own rate and decay. It may go on from a `CosineAdamW`."""
+    """AdamW or Muon, with each job at its own rate, decay and point of the schedule.
 
-    key = "adamw"
+    It may go on from a `CosineAdamW`. Pretraining is by Adam alone, with no decay.
+    """
 
-    def __init__(self, wave: Wave, optimizer: CosineAdamW | None, *, decay: bool = True) -> None:
-        self._wave, self._optimizer, self._decay = wave, optimizer, decay
+    def __init__(self, wave: Wave, optimizer: CosineAdamW | None, *, pretraining: bool = False) -> None:
+        self._wave, self._optimizer, self._pretraining = wave, optimizer, pretraining
+        self.key = "muon" if wave.jobs[0].solver == "muon" and not pretraining else "adamw"
 
     def read(self) -> list[tuple[State, State]]:
         wave, optimizer, job = self._wave, self._optimizer, self._wave.jobs[0]
         moments = [np.zeros_like(wave.weights())] * 2
-        length = 0 if job.solver == "adam" else wave.stage.epochs * job.feed.steps
+        length = job.scheduled_steps
+        if self._pretraining and job.solver != "adam":
+            length = wave.stage.epochs * job.feed.steps
         clock = [0, 0, length]
-        rates = [[j.learning_rate, j.weight_decay if self._decay else 0] for j in wave.jobs]
+        rates = [[j.learning_rate, 0 if self._pretraining else j.weight_decay] for j in wave.jobs]
         if optimizer is not None:
             first_step, length, decay = optimizer.plan.numpy()
             clock = [optimizer.iterations.numpy(), first_step, length]
@@ -89,12 +96,25 @@ class BuiltInUpdate:
                 for slots in self._slots(optimizer)
             ]
         by_lane = np.array(rates, np.float32)[wave.owners[: len(moments[0])]]
-        shared = (np.array(clock, np.float32), wave.trained.kernel_mask())
-        found = []
-        for shard, *own in zip(wave.shards, *map(wave.spread, (*moments, by_lane)), strict=True):
-            own_clock, kernels = backend.to_device(shared, shard.device)
-            found.append(([*own[:2], own_clock], [own[2], kernels]))
-        return found
+        clocks = np.tile(np.array(clock, np.float32), (len(by_lane), 1))
+        parts = map(wave.spread, (*moments, clocks, by_lane))
+        return [
+            (state, [own_rates, backend.to_device(wave.trained.kernel_mask(), shard.device)])
+            for shard, *state, own_rates in zip(wave.shards, *parts, strict=True)
+        ]
+
+    def cool_down(self, job: int, states: list[State]) -> None:
+        wave = self._wave
+        clocks, lanes = wave.gather(state[2] for state in states), wave.lanes(job)
+        if not clocks[lanes, 2].all():  # The rate is constant, or a callback's.
+            return
+        steps = wave.rewind(job)
+        clocks[lanes, 1], clocks[lanes, 2] = clocks[lanes, 0], steps
+        for state, own in zip(states, wave.spread(clocks), strict=True):
+            state[2] = own
+        if self._optimizer is not None:
+            self._optimizer.iterations.assign(int(clocks[0, 0]))
+            self._optimizer.cool_down(steps)
 
     def _slots(self, optimizer: CosineAdamW) -> list[tuple[keras.Variable, ...]]:
         """The trained variables' momentums, and their velocities."""
@@ -103,7 +123,7 @@ class BuiltInUpdate:
     def write(self, states: list[State]) -> None:
         if self._optimizer is None:
             return
-        self._optimizer.iterations.assign(int(np.asarray(states[0][2])[0]))
+        self._optimizer.iterations.assign(int(np.asarray(states[0][2])[0, 0]))
         for index, slots in enumerate(self._slots(self._optimizer)):
             packed = self._wave.gather(state[index] for state in states)
             for slot, value in zip(slots, self._wave.trained.unpack(packed), strict=True):
@@ -113,8 +133,17 @@ class BuiltInUpdate:
         self, weights: Tensor, gradient: Tensor, state: State, constants: State
     ) -> tuple[Tensor, State]:
         rates, kernels = constants
-        weights, state = adamw_step(weights, gradient, state, rates[:, :1], rates[:, 1:] * kernels)
+        rate, decay = rates[:, :1], rates[:, 1:] * kernels
+        steer = self._with_muon if self.key == "muon" else None
+        weights, state = adamw_step(weights, gradient, state, rate, decay, steer)
         return _constrained(self._wave.trained, weights), state
+
+    def _with_muon(self, adam_step: Tensor, nesterov: Tensor) -> Tensor:
+        layout = self._wave.trained
+        return layout.pack_tensors(
+            muon_step(momentum) if is_hidden_kernel(variable) else step
+            for (variable, step), momentum in zip(layout.pairs(adam_step), layout.unpack(nesterov), strict=True)
+        )
 
 
 def _constrained(layout: Layout, weights: Tensor) -> Tensor:
@@ -155,6 +184,9 @@ class KerasUpdate:
             else:
                 states.append([backend.to_device(value, shard.device) for shard in wave.shards])
         return [(list(state), []) for state in zip(*states, strict=True)]
+
+    def cool_down(self, job: int, states: list[State]) -> None:
+        """The rate is the user's."""
 
     def write(self, states: list[State]) -> None:
         for variable, *parts in zip(self._optimizer.variables, *states, strict=True):

@@ -191,8 +191,17 @@ class Wave:
         weights = self.weights()
         for index, job in enumerate(self.jobs):
             job.diverged |= job.is_hopeless or not np.isfinite(weights[self.lanes(index)]).all()
-            if job.best and not job.diverged:
-                weights[self.lanes(index)], state = job.best.snapshot
+        self._restore(weights, [n for n, job in enumerate(self.jobs) if not job.diverged])
+
+    def rewind(self, job: int) -> int:
+        """Put a job back to its best epoch. Returns the steps of its cooldown."""
+        self._restore(self.weights(), [job])
+        return len(self.jobs[job].schedule.cooling) * self.jobs[job].feed.steps
+
+    def _restore(self, weights: np.ndarray, jobs: list[int]) -> None:
+        for index in jobs:
+            if best := self.jobs[index].best:
+                weights[self.lanes(index)], state = best.snapshot
                 self.shards[0].state = backend.to_device(state, self.shards[0].device)
         self.set_weights(weights)
 
@@ -213,8 +222,13 @@ class Wave:
         """A function that gives each member's logits on its own `rows`, as the weights then are."""
         size = 2 * min(512, self.jobs[0].feed.batch_size)
         length = size * max(1, math.ceil(max(map(len, rows)) / size))
+        numbers = np.arange(len(rows)) - self._starts[self.owners]
+        cells = [
+            self.jobs[owner].feed.unseen_inputs(own, member)
+            for owner, own, member in zip(self.owners, rows, numbers, strict=True)
+        ]
         pieces = [
-            backend.to_device(list(_pieces([rows[m] for m in s.members], length, size)), s.device)
+            backend.to_device(list(_pieces([cells[m] for m in s.members], length, size)), s.device)
             for s in self.shards
         ]
 
@@ -253,14 +267,14 @@ class Wave:
         return [partial(snapshot, job) for job in range(len(self.jobs))]
 
 
-def _pieces(members: list[Rows], length: int, size: int) -> Iterator[Arrays]:
+def _pieces(members: list[Arrays], length: int, size: int) -> Iterator[Arrays]:
     """The members' inputs in pieces of one shape, [members, size, columns]."""
     stacked = {
         name: np.zeros((len(members), length, cells.shape[1]), cells.dtype)
-        for name, cells in members[0].inputs().items()
+        for name, cells in members[0].items()
     }
-    for member, rows in enumerate(members):
-        for name, cells in rows.inputs().items():
+    for member, inputs in enumerate(members):
+        for name, cells in inputs.items():
             stacked[name][member, : len(cells)] = cells
     for start in range(0, length, size):
         yield {name: cells[:, start : start + size] for name, cells in stacked.items()}

@@ -100,7 +100,7 @@ def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
         defaults["row_costs"] = np.full((1, classes, classes), np.nan, np.float32)
     elif part == "generator":
         model.require_generator()
-        shape = (None, model.settings.members, model.generator.noise_width(schema))
+        shape = (None, model.members, model.generator.noise_width(schema))
         inputs = {
             "noise": tf.TensorSpec(shape, tf.float32, "noise"),
             "label": tf.TensorSpec((), tf.int64, "label"),

@@ -10,9 +10,10 @@ from keras import ops
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.layers.embedding import WaveEmbedding
-from keras_csvae.layers.members import MemberDense, MemberLayer, Shape, SplitDense, with_member_axis
+from keras_csvae.layers.members import MemberDense, MemberLayer, Shape, SplitDense, side_by_side, with_member_axis
 from keras_csvae.layers.noise import Noise
 from keras_csvae.layers.per_member import PerMember
+from keras_csvae.layers.thresholds import Thresholds
 from keras_csvae.settings import CSVAESettings, Settings
 
 _GREATEST_LOG_VARIANCE = 10.0  # Or one odd row could overflow the exponential.
@@ -26,7 +27,7 @@ class Stack(MemberLayer):
     """
 
     def __init__(self, name: str, settings: Settings, seed: int) -> None:
-        super().__init__(name, settings.members, seed)
+        super().__init__(name, settings.member_count, seed)
         self.layers: list[MemberLayer] = []
 
     def dense_layers(self, sizes: Sequence[int], activation: str) -> list[MemberDense]:
@@ -35,12 +36,17 @@ class Stack(MemberLayer):
             for n, size in enumerate(sizes, 1)
         ]
 
+    def _shape_after(self, layer: MemberLayer | None, shape: Shape) -> Any:
+        """What the next layer reads; with None, what the first does."""
+        return shape if layer is None else layer.compute_output_shape(shape)
+
     def build(self, input_shape: Shape) -> None:
+        input_shape = self._shape_after(None, input_shape)
         for layer in self.layers:
             if not self.trainable:  # The layer may be newer than the freezing.
                 layer.trainable = False
             layer.build(input_shape)
-            input_shape = layer.compute_output_shape(input_shape)
+            input_shape = self._shape_after(layer, input_shape)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         for layer in self.layers:
@@ -48,8 +54,8 @@ class Stack(MemberLayer):
         return x
 
     def compute_output_shape(self, input_shape: Shape) -> Any:
-        for layer in self.layers:
-            input_shape = layer.compute_output_shape(input_shape)
+        for layer in (None, *self.layers):
+            input_shape = self._shape_after(layer, input_shape)
         return input_shape
 
 
@@ -59,6 +65,7 @@ class Encoder(Stack):
 
     Attributes:
         embedding: the waves and gates, if there are any.
+        thresholds: the steps, if there are any.
         hidden: the dense layers, or the one `PerMember` that copies an encoder of the user's.
     """
 
@@ -66,11 +73,14 @@ class Encoder(Stack):
         super().__init__("encoder", settings, seed)
         self.numbers = 0  # How many of the features, from the first, are numbers.
         self.embedding: WaveEmbedding | None = None
+        self.thresholds: Thresholds | None = None
+        self._steps = 0
         self.hidden: Sequence[MemberDense | PerMember]
         if isinstance(settings.encoder, keras.Layer):
             self.hidden = [PerMember(settings.encoder, self.members, seed=seed, name="encoder_1")]
         else:
-            if settings.waves:
+            self._steps = settings.thresholds
+            if settings.waves != 0:
                 self.embedding = WaveEmbedding(
                     "embedding", settings.waves, members=self.members, seed=seed
                 )
@@ -80,7 +90,15 @@ class Encoder(Stack):
     def build(self, input_shape: Shape) -> None:
         if self.embedding is not None:
             self.embedding.numbers = self.numbers
+        if self._steps and self.numbers:
+            self.thresholds = Thresholds("thresholds", self._steps, self.numbers, self.members)
         super().build(input_shape)
+
+    def _shape_after(self, layer: MemberLayer | None, shape: Shape) -> Any:
+        shape = super()._shape_after(layer, shape)
+        if layer is self.embedding and self.thresholds is not None:
+            return (*shape[:-1], (shape[-1] or 0) + self.thresholds.slots)
+        return shape
 
     def call(self, x: Tensor, training: bool = False, noise: Noise | None = None) -> Tensor:
         x, mask = with_member_axis(x), None
@@ -97,8 +115,12 @@ class Encoder(Stack):
     def embed(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """What the first hidden layer reads."""
         if self.embedding is not None:
-            return self.embedding(features, mask)
-        return features if mask is None else features * mask
+            embedded = self.embedding(features, mask)
+        else:
+            embedded = features if mask is None else features * mask
+        if self.thresholds is None:
+            return embedded
+        return side_by_side([embedded, self.thresholds.steps(features)])
 
     def _jittered(self, features: Tensor, noise: Noise) -> Tensor:
         """Uniform noise on the numbers, whose standard deviation is the `noise` setting."""

@@ -8,6 +8,7 @@ from keras_csvae.engine.backend import Tensor
 from keras_csvae.layers.members import MemberLayer, Shape
 
 _PACE = 2.0  # These few weights learn twice as fast as the rest.
+_WAVES, _MOST_WAVES = 4, 600  # For each number, and for all together.
 
 
 @independent_members
@@ -19,13 +20,17 @@ class WaveEmbedding(MemberLayer):
 
     Attributes:
         numbers: how many of the features, from the first, are numbers.
+        waves: for each number. None gives four, or fewer if the numbers are many.
     """
 
-    def __init__(self, name: str, waves: int, *, members: int, seed: int) -> None:
+    def __init__(self, name: str, waves: int | None, *, members: int, seed: int) -> None:
         super().__init__(name, members, seed)
-        self.waves, self.numbers = waves, 0
+        self.waves, self.numbers, self._may_have_fewer = waves or _WAVES, 0, waves is None
 
     def build(self, input_shape: Shape) -> None:
+        if self._may_have_fewer and self.numbers:
+            self.waves = min(self.waves, _MOST_WAVES // self.numbers)
+            self.numbers = self.numbers if self.waves else 0
         gate = np.zeros((self.members, 1, input_shape[-1] or 0))
         self.gate = self.array_weight("gate", gate, trainable=True)
         if self.numbers:

@@ -17,9 +17,10 @@ from csvae_core.tables.blur import COMMON_ROWS, blurred
 from csvae_core.tables.rows import Rows
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
+from keras_csvae.layers.curves import rise
 from keras_csvae.layers.members import Constants
 from keras_csvae.layers.repair import Draft
-from keras_csvae.layers.scaler import Scaler, indicator_codes, rise
+from keras_csvae.layers.scaler import Scaler, indicator_codes
 
 FEWEST_ROWS = 4  # Fewer give no idea of a class's spread.
 SMALL_CLASS = 20  # The quantiles of fewer rows would all but be those rows.
@@ -49,12 +50,12 @@ class Generator(Constants):
             "cluster_starts": (_CLUSTERS,),  # Where each cluster's share of [0, 1] begins.
             "latent_mean": (_CLUSTERS, latent),
             "latent_root": (latent, _CLUSTERS, latent),
-            "residual_mean": (_CLUSTERS, scaler.width),
+            "residual_mean": (_CLUSTERS, scaler.cell_width),
             "residual_spread": (_CLUSTERS, scaler.numbers + scaler.flags),
             "decoded_quantiles": (len(_LEVELS), scaler.numbers),
             "quantiles": (len(_LEVELS), scaler.numbers),
             "blank_above": (scaler.flags,),
-            "seen": (scaler.width - scaler.numbers,),
+            "seen": (scaler.cell_width - scaler.numbers,),
         }
         super().__init__(name, members)
         self.create({key: np.zeros((members, classes, *s)) for key, s in shapes.items()})

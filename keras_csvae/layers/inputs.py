@@ -12,7 +12,7 @@ from csvae_core.columns.numbers import Numeric
 from csvae_core.columns.patterns import bit_patterns
 from csvae_core.errors import InputError, listing
 from csvae_core.schema import Schema
-from csvae_core.tables.rows import CODES, NUMERIC
+from csvae_core.tables.rows import CELLS, CODES, NUMERIC
 from csvae_core.tables.text import as_text, find_names
 from keras_csvae.engine.backend import Tensor
 
@@ -38,7 +38,7 @@ def members_of(inputs: Tensor) -> int | None:
 def encoded_cells(inputs: Tensor, schema: Schema) -> dict[str, Tensor]:
     """From encoded inputs, a dict with a tensor for each column, or one tensor [rows, columns]."""
     if is_encoded(inputs):
-        return {key: inputs[key] for key in (NUMERIC, CODES) if key in inputs}
+        return {key: inputs[key] for key in CELLS if key in inputs}
     check_columns(inputs, schema)
     count = len(schema.numeric)
     if isinstance(inputs, Mapping):

@@ -21,10 +21,17 @@ def with_member_axis(x: Tensor) -> Tensor:
     return ops.expand_dims(x, 0) if len(x.shape) == 2 else x
 
 
+def side_by_side(parts: list[Tensor]) -> Tensor:
+    """Concatenate features, of which some may be shared by all members and some not."""
+    members = max(part.shape[0] for part in parts)
+    parts = [p if p.shape[0] == members else ops.tile(p, (members, 1, 1)) for p in parts]
+    return parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=-1)
+
+
 class MemberLayer(keras.layers.Layer):
     """A layer that starts from NumPy arrays, and so the same on every backend."""
 
-    in_graph = True  # Whether the model's `call` may read its weights.
+    in_graph = True  # Whether a training step may read its weights.
 
     def __init__(self, name: str, members: int = 1, seed: int = 0) -> None:
         super().__init__(name=name, dtype="float32", autocast=False)

@@ -1,57 +1,53 @@
-"""From raw numbers and category codes to the features that a network reads and reconstructs."""
+"""From a table's encoded cells to the features that a network reads and reconstructs."""
 
-import operator
-from functools import reduce
+from collections.abc import Mapping
 
 import keras
 import numpy as np
 from keras import ops
-from scipy.special import ndtr, ndtri
 
-from csvae_core.columns.categories import BLANK, FIRST_CATEGORY
-from csvae_core.columns.numbers import LARGEST
 from csvae_core.schema import Schema
-from csvae_core.tables.blur import TABLE_REACH, blurred, blurred_range
 from csvae_core.tables.rows import CODES, NUMERIC, Rows
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
-from keras_csvae.layers.inputs import encoded_cells, members_of
-from keras_csvae.layers.members import Constants, Shape, with_member_axis
+from keras_csvae.engine.feed import STATISTICS
+from keras_csvae.layers.calendar import Calendar, dates_of
+from keras_csvae.layers.curves import RANGES, Curves
+from keras_csvae.layers.inputs import encoded_cells, is_encoded, members_of
+from keras_csvae.layers.members import side_by_side, with_member_axis
+from keras_csvae.layers.noise import Noise
+from keras_csvae.layers.statistics import Addresses, ClassStatistics, coded_columns
 
-RANGES = {"symmetric": (-1.0, 1.0), "unit": (0.0, 1.0)}
-_QUANTILES = np.array([0, *ndtr(np.linspace(-2.8, 2.8, 15)), 1])
-_RANK_SHARE, _INDICATOR_GAIN, _HIGHEST = 0.5, 0.7, 6.0
+_INDICATOR_GAIN = 0.7
 
 
 @independent_members
-class Scaler(Constants):
-    """Features are [scaled numbers, blank flags, one-hot categories], learned from training rows.
+class Scaler(Curves):
+    """Features are [scaled numbers, blank flags, one-hot categories, calendar, class statistics].
 
-    Each number goes through a rising, piecewise-linear curve that is flat beyond the training
-    range, so outliers and infinities are harmless. "rank" curves blend normal scores with a
-    robust standardisation; "symmetric" and "unit" map the range to [-1, 1] and [0, 1].
+    Attributes:
+        calendar: reads the dates, if there are any.
+        statistics: those of codes, stretches of time and words, if there are any.
+        cell_width: how many of the features, from the first, stand for the cells themselves.
     """
 
     schema: Schema
 
     def __init__(self, name: str, scaling: str) -> None:
-        super().__init__(name)
-        self.scaling = scaling
+        super().__init__(name, scaling=scaling)
+        self.calendar: Calendar | None = None
+        self.statistics: ClassStatistics | None = None
 
-    def build(self, input_shape: Shape) -> None:
-        """For `schema`, which must be set first."""
-        schema = self.schema
+    def build_for(self, schema: Schema, members: int, *, hold_out: bool) -> None:
+        self.schema = schema
         numbers, codes = len(schema.numeric), indicator_codes(schema)
         flags = numbers * any(column.blank_rate for column in schema.numeric)
         # Folds often differ by a rare category. A round width lets them share a program.
         slots = -(-len(codes) // 8) * 8
-        segments = len(_QUANTILES) - 1 if self.scaling == "rank" else 1
         owner, code = np.full((2, 1, 1, slots), -1.0)
         owner[..., : len(codes)], code[..., : len(codes)] = np.reshape(codes, (-1, 2)).T
+        self.create_curves(numbers)
         arrays = {
-            "knots": np.zeros((1, 1, segments + 1, numbers)),
-            "slopes": np.zeros((1, 1, segments, numbers)),
-            **{key: np.zeros((1, 1, numbers)) for key in ("floor", "fill")},
             **{key: np.zeros((1, 1, flags + slots)) for key in ("gain", "shift")},
             "owner": owner,
             "code": code,
@@ -59,7 +55,14 @@ class Scaler(Constants):
         }
         self.create(arrays)
         self.numbers, self.flags = numbers, flags
-        self.width = numbers + flags + slots
+        self.width = self.cell_width = numbers + flags + slots
+        time_slots = []
+        if dates_of(schema):
+            self.calendar = Calendar("calendar", schema)
+            self.width, time_slots = self.width + self.calendar.width, self.calendar.sizes(schema)
+        if time_slots or coded_columns(schema):
+            self.statistics = ClassStatistics(schema, time_slots, members, hold_out=hold_out)
+            self.width += self.statistics.width
 
     @property
     def is_adapted(self) -> bool:
@@ -70,64 +73,59 @@ class Scaler(Constants):
         return (1, None, self.width)
 
     def adapt(self, rows: Rows) -> np.ndarray:
-        """Learn from training rows. Returns which numbers have more than two values."""
-        schema, smooth = self.schema, np.zeros(0, bool)
-        curves = [self._curve(column) for column in np.ascontiguousarray(rows.numeric.T)]
-        if curves:
-            knots, heights, fill, smooth = (np.array(part).T for part in zip(*curves, strict=True))
-            widths = np.diff(knots, axis=0)
-            slopes = np.diff(heights, axis=0) / np.where(widths > 1 / LARGEST, widths, np.inf)
-            arrays = {"knots": knots, "slopes": slopes, "floor": heights[0], "fill": fill}
-            self.update({key: array[None, None] for key, array in arrays.items()})
+        """Learn all that needs no labels. Returns which numbers have more than two values."""
+        schema, smooth = self.schema, self.adapt_curves(rows.numeric)
         seen = [column.blank_rate for column in schema.numeric][: self.flags]
-        seen += [np.mean(rows.codes[:, owner] == code) for owner, code in indicator_codes(schema)]
-        rates = np.pad(seen, (0, self.width - self.numbers - len(seen)))
+        by_column = np.asfortranarray(rows.codes)
+        seen += [np.mean(by_column[:, owner] == code) for owner, code in indicator_codes(schema)]
+        rates = np.pad(seen, (0, self.cell_width - self.numbers - len(seen)))
         low, high = RANGES.get(
             self.scaling, (-_INDICATOR_GAIN * rates, _INDICATOR_GAIN * (1 - rates))
         )
         # A flag that training never raised has no trained weights behind it, so it stays silent.
         self.update({"gain": [[(high - low) * (rates > 0)]], "shift": [[low * (rates > 0)]]})
+        if self.calendar is not None:
+            self.calendar.adapt(rows, schema)
         self.update({"adapted": [[1]]})
         return smooth
 
-    def _curve(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, bool]:
-        """One column's knots, the curve's heights there, its median, and whether it varies much."""
-        values = np.sort(values[np.abs(values) < LARGEST]).astype(float)
-        values = values if len(values) else np.zeros(1)
-        lower, upper = values[np.round(np.array([0.25, 0.75]) * (len(values) - 1)).astype(int)]
-        # Knots and median are saved, so they are rounded until none is one row's own value.
-        knots = blurred(values[:, None], _QUANTILES, TABLE_REACH)[:, 0]
-        knots[[0, -1]], median = blurred_range(values), knots[len(knots) // 2]
-        if self.scaling != "rank":  # The papers scale by the very ends.
-            knots = values[[0, -1]]
-        smooth = bool(np.count_nonzero(np.diff(values)) > 1)
-        if values[0] == values[-1]:
-            return knots, np.zeros_like(knots), median, smooth
-        if self.scaling != "rank":
-            return knots, np.array(RANGES[self.scaling]), median, smooth
-        middle_rank = (values.searchsorted(knots) + values.searchsorted(knots, "right")) / 2
-        robust = (knots - median) / (upper - lower or values.std())
-        scores = (ndtri((middle_rank + 0.5) / (len(values) + 1)), robust / np.hypot(1, robust / 3))
-        thinned = values[:: 1 + len(values) // 5000]
+    def call(self, inputs: Tensor, noise: Noise | None = None) -> Tensor:
+        """From any tensors that `encoded_cells` takes to [members or 1, rows, features].
 
-        def standardised(heights: np.ndarray) -> np.ndarray:
-            scaled = np.interp(thinned, knots, heights)
-            return np.asarray((heights - scaled.mean()) / max(scaled.std(), 0.05))
+        With `noise`, some dates are hidden. A training batch brings its own class statistics.
+        """
+        cells = self._cells(inputs)
+        parts, reading = self.cell_features(cells), None
+        if self.calendar is not None:
+            reading = self.calendar.read(cells[NUMERIC], noise)
+            own = [[place] for place in self.calendar.places]
+            parts[0] = parts[0] * _shown(reading.hidden, own, self.numbers)
+            parts.append(reading.features)
+        if self.statistics is None:
+            return side_by_side(parts)
+        if is_encoded(inputs) and STATISTICS in inputs:
+            statistics = inputs[STATISTICS]
+        else:
+            addresses = self.statistics.addresses(cells, reading.slots if reading else [])
+            statistics = self.statistics.look_up(addresses)
+        if self.calendar is not None and reading is not None:
+            dated: list[list[int]] = [[] for _ in self.calendar.places]
+            for number, key in enumerate(self.calendar.keys):
+                dated[key.date] += self.statistics.features_of_time(number) if key.period else []
+            statistics = statistics * _shown(reading.hidden, dated, self.statistics.width)
+        return side_by_side([*parts, statistics])
 
-        blend = _RANK_SHARE * standardised(scores[0]) + (1 - _RANK_SHARE) * standardised(scores[1])
-        return knots, np.clip(blend, -_HIGHEST, _HIGHEST), median, smooth
+    def _cells(self, inputs: Tensor) -> dict[str, Tensor]:
+        return {k: with_member_axis(v) for k, v in encoded_cells(inputs, self.schema).items()}
 
-    def call(self, inputs: Tensor) -> Tensor:
-        """From any tensors that `encoded_cells` takes to [members or 1, rows, features]."""
-        inputs = {k: with_member_axis(v) for k, v in encoded_cells(inputs, self.schema).items()}
+    def cell_features(self, cells: Mapping[str, Tensor]) -> list[Tensor]:
+        """The scaled numbers, then the indicators, as far as there are any."""
         features, indicators = [], []
         if self.numbers:
-            blank, knots = ops.isnan(inputs[NUMERIC]), self.knots.value
-            filled = ops.where(blank, self.fill.value, inputs[NUMERIC])
-            features.append(self.floor.value + rise(filled, knots, self.slopes.value))
-            indicators = [blank] if self.flags else []
-        if CODES in inputs:
-            codes = ops.cast(inputs[CODES], "float32")
+            features.append(self.scaled(cells[NUMERIC]))
+            indicators = [ops.isnan(cells[NUMERIC])] if self.flags else []
+        if self.owner.shape[-1]:
+            codes = ops.cast(cells[CODES], "float32")
             columns = np.arange(codes.shape[-1], dtype=np.float32)[:, None]
             # A product copies each column's code to its slots, whichever slots a member has.
             copies = ops.matmul(codes, ops.cast(ops.equal(self.owner.value, columns), "float32"))
@@ -135,43 +133,32 @@ class Scaler(Constants):
         if indicators:
             raised = ops.concatenate([ops.cast(part, "float32") for part in indicators], axis=-1)
             features.append(raised * self.gain.value + self.shift.value)
-        return features[0] if len(features) == 1 else ops.concatenate(features, axis=-1)
+        return features
 
-    def compute_output_spec(self, inputs: Tensor) -> keras.KerasTensor:
-        return keras.KerasTensor((members_of(inputs) or 1, None, self.width))
+    def addresses(self, inputs: Mapping[str, Tensor]) -> Addresses:
+        """Where rows' class statistics stand in their tables."""
+        assert self.statistics is not None
+        cells = self._cells(inputs)
+        slots = [] if self.calendar is None else self.calendar.read(cells[NUMERIC]).slots
+        return self.statistics.addresses(cells, slots)
 
-    def curves(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each numeric column's knots and heights, for `np.interp` in either direction."""
-        knots = self.knots.numpy()[0, 0].astype(float)
-        rises = np.vstack(
-            [self.floor.numpy()[0], np.diff(knots, axis=0) * self.slopes.numpy()[0, 0]]
-        )
-        return list(zip(knots.T, rises.cumsum(axis=0).T, strict=True))
+    def compute_output_spec(self, inputs: Tensor, noise: Noise | None = None) -> keras.KerasTensor:
+        members = self.statistics.readers if self.statistics else 1
+        return keras.KerasTensor((members_of(inputs) or members, None, self.width))
 
 
-def rise(x: Tensor, knots: Tensor, slopes: Tensor) -> Tensor:
-    """How far piecewise-linear curves have risen at `x`, [..., rows, columns].
-
-    Knots and slopes are [..., 1, segments (+ 1), columns].
-    """
-
-    def part(x: Tensor, start: Tensor, end: Tensor, slope: Tensor) -> Tensor:
-        return (ops.minimum(ops.maximum(x, start), end) - start) * slope
-
-    if x.shape[-2] is None:  # Runtimes that go op by op want few ops.
-        return ops.sum(
-            part(x[..., None, :], knots[..., :-1, :], knots[..., 1:, :], slopes), axis=-2
-        )
-    # XLA fuses the written-out sum into one pass, many times as fast as its own reduction.
-    points, steep = ops.unstack(knots, axis=-2), ops.unstack(slopes, axis=-2)
-    return reduce(operator.add, map(part, [x] * len(steep), points, points[1:], steep))
+def _shown(hidden: Tensor, features: list[list[int]], width: int) -> Tensor:
+    """0 for the features of each hidden date, and 1 for all others."""
+    owned = np.zeros((len(features), width), np.float32)
+    for date, own in enumerate(features):
+        owned[date, own] = 1
+    return 1 - ops.einsum("mrd,df->mrf", hidden, owned)
 
 
 def indicator_codes(schema: Schema) -> list[tuple[int, int]]:
-    """The (category column, code) of each one-hot slot. An unseen value raises none."""
+    """The (category column, code) of each one-hot slot."""
     return [
         (owner, code)
         for owner, column in enumerate(schema.categorical)
-        for code in [BLANK, *range(FIRST_CATEGORY, FIRST_CATEGORY + len(column.categories))]
-        if code != BLANK or column.blank_rate
+        for code in column.one_hot_codes
     ]

@@ -16,7 +16,7 @@ def calibrate(model: Network, source: Source) -> None:
     blocks = fitting.blocks_of(model, source, model.classes)
     if (missing := (blocks.totals == 0) & (model.class_totals > 0)).any():
         raise InputError(f"Calibration needs rows of class {listing(model.classes[missing])} too.")
-    folds = Folds(blocks, model.settings.members, seed, None)
+    folds = Folds(blocks, model.members, seed, None)
     # Only the same rows have the same quantiles.
     is_first_table = folds.cuts is not None and folds.cuts.tolist() == record.fold_cuts
     out_of_fold = is_first_table and record.folds_digest == model.digest()

@@ -112,10 +112,8 @@ class _KerasObserver(driver.Observer):
             wave.write_models()
         if isinstance(optimizer, CosineAdamW):
             is_steered = any(isinstance(callback, _STEER_THE_RATE) for callback in self._given)
-            steps = job.feed.steps if job.solver == "adamw" and not is_steered else 0
-            optimizer.plan_fit(
-                self._initial_epoch * steps, job.feed.epochs * steps, job.weight_decay
-            )
+            length = 0 if is_steered else job.scheduled_steps
+            optimizer.plan_fit(self._initial_epoch * job.feed.steps, length, job.weight_decay)
             self._planned_rate = optimizer.learning_rate.numpy()
         salt = 0 if self._initial_epoch else int(optimizer.iterations)
         self._solver = (

@@ -1,5 +1,7 @@
 """The Keras interface that every model shares, taking raw tables and any labels."""
 
+import math
+import time
 from collections.abc import Container
 from importlib import import_module
 from typing import Any
@@ -12,12 +14,14 @@ from csvae_core import interrupts
 from csvae_core.copies import originals_in
 from csvae_core.files import PathLike
 from keras_csvae.engine.data import Source
-from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, WEIGHT, Resampler
+from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, STATISTICS, WEIGHT, Resampler
 from keras_csvae.engine.folds import folds_by_cuts, row_draws
 from keras_csvae.engine.loop import Logs
 from keras_csvae.models import calibrating, fitting
 from keras_csvae.models.callbacks import Validator, fit_job
 from keras_csvae.models.evaluating import EVALUATION_ROWS, EvaluatedNetwork
+from keras_csvae.models.from_labels import learn_from_labels
+from keras_csvae.models.statistics import OutOfFold
 
 
 class TableClassifier(EvaluatedNetwork):
@@ -25,7 +29,9 @@ class TableClassifier(EvaluatedNetwork):
 
     def adapt(self, x: Any, y: Any = None, sample_weight: Any = None) -> None:
         """Learn the columns and classes and create the weights, without training."""
-        fitting.adapt(self, fitting.read_source(self, x, y, sample_weight))
+        blocks = fitting.adapt(self, fitting.read_source(self, x, y, sample_weight))
+        if self.scaler.statistics is not None and not self.record.is_trained:
+            learn_from_labels(self, blocks, fitting.deal_folds(self, blocks))
 
     def fit(
         self,
@@ -56,13 +62,14 @@ class TableClassifier(EvaluatedNetwork):
         Args:
             x: a frame, an array, a dict of columns, a batched dataset or a `LabelledFile`.
             y: labels of any kind, as a vector, a column or one-hot rows.
-            epochs: None follows the size of the table.
+            epochs: None trains while the held-out loss falls.
             validation_split: stratified and at random, not the last rows.
             class_weight: weighs the training only; calibration takes that out again.
             sample_weight: how many cases each row stands for, also in calibration.
             groups: rows of one group are never on both sides of a split.
             resampler: resamples each member's own training rows, after every split; see `Smote`.
         """
+        deadline = time.monotonic() + (self.settings.time_limit or math.inf)
         with interrupts.remembered():
             if validation_split and validation_data is None:
                 kept, held = fitting.split_off(self, x, y, sample_weight, groups, validation_split)
@@ -83,6 +90,7 @@ class TableClassifier(EvaluatedNetwork):
                 shuffle=shuffle,
                 class_weight=class_weight,
                 resampler=resampler,
+                deadline=deadline,
             )
             validate = self._validator(
                 validation_data, validation_steps, validation_batch_size, validation_freq
@@ -147,13 +155,16 @@ class TableClassifier(EvaluatedNetwork):
         self.require_fitted("train on single batches (or call adapt(x, y))")
         self.finish_compiling()
         self.end_schedule()
-        rows, members = self._labelled(x, y, sample_weight), self.settings.members
+        rows, members = self._labelled(x, y, sample_weight), self.members
         weights = np.tile(rows.weights, (members, 1))
-        if self.settings.calibrate and self.record.fold_cuts is not None:
+        folds = np.zeros(len(rows), int)
+        if self.record.fold_cuts is not None:
             cuts, draws = np.array(self.record.fold_cuts), row_draws(rows, fitting.data_seed(self))
-            cells = pd.DataFrame(np.hstack([rows.numeric, rows.codes]))
+            cells = pd.DataFrame(np.column_stack([rows.numeric, rows.codes, *rows.word_hashes()]))
             draws = draws[originals_in(cells, rows.labels)] if self.settings.find_copies else draws
-            weights *= folds_by_cuts(cuts, rows, draws) != np.arange(members)[:, None]
+            folds = folds_by_cuts(cuts, rows, draws)
+            if self.settings.calibrate:
+                weights *= folds != np.arange(members)[:, None]
         random = np.random.default_rng([self.seed, int(self.optimizer.iterations)])
         inputs: dict[str, Any] = {
             **{name: np.tile(cells, (members, 1, 1)) for name, cells in rows.inputs().items()},
@@ -161,6 +172,9 @@ class TableClassifier(EvaluatedNetwork):
             NOISE_KEY: random.integers(2**31, size=members, dtype=np.int32),
             HYPERPARAMETERS: self.hyperparameters(),
         }
+        if self.scaler.statistics is not None:
+            statistics = OutOfFold.of_layer(self.scaler, members, may_have_seen=True)
+            inputs[STATISTICS] = statistics.of_training_rows(rows, folds).swapaxes(0, 1)
         labels = np.tile(rows.labels, (members, 1))
         by_class = fitting.class_weights(class_weight, self.classes, self.class_totals)
         kept_folds = self.record.folds_digest == self.digest()

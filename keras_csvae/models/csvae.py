@@ -89,7 +89,7 @@ class CSVAE(TableClassifier):
         return CostSensitiveCrossentropy.of_members(self.costs, hyperparameters)
 
     def build_head(self, classes: int) -> None:
-        members, latent = self.settings.members, self.settings.latent
+        members, latent = self.members, self.settings.latent
         self.decoder.add_head(classes, self.scaler.width)
         self.decoder.build((members, None, latent))
         self.generator = Generator("generator", members, classes, latent, self.scaler)
@@ -146,10 +146,12 @@ class CSVAE(TableClassifier):
         self.record.rules = DeferredRules(rows, self.schema)
         chosen, strides = generation.thinned(rows.labels, self.scaler.width)
         rows, held_out = rows[chosen], held_out[:, chosen]
-        features, _, decoded = encoded = backend.run_once(self._autoencode, rows.inputs())
+        features, latents, decoded = backend.run_once(self._autoencode, rows.inputs())
+        cells = slice(self.scaler.cell_width)
+        encoded = features[..., cells], latents, decoded[..., cells]
         self.generator.adapt(rows, ~held_out, encoded, self.scaler)
         member, row = np.nonzero(held_out if held_out.any() else ~held_out)
-        errors = np.square(decoded[member, row] - features[0, row]).mean(axis=-1)
+        errors = np.square(decoded - features).mean(axis=-1)[member, row]
         weights = (rows.weights * strides)[row]
         high = np.quantile(errors, 0.95, weights=weights, method="inverted_cdf")
         return {
@@ -166,7 +168,7 @@ class CSVAE(TableClassifier):
         """
         rules = tuple(self.record.rules) if rules is None else rules
         numeric, codes, faults = self.generator.rows_from(
-            noise, label, lambda latent: self.decoder(latent)[1], self.scaler, rules
+            noise, label, lambda latent: self.decoder(latent)[1][..., : self.scaler.cell_width], self.scaler, rules
         )
         made = {key: x for key, x in ((NUMERIC, numeric), (CODES, codes)) if x.shape[-1]}
         logs = ops.take(ops.log_softmax(self.member_logits(made)), label, axis=-1)
@@ -195,7 +197,7 @@ class CSVAE(TableClassifier):
         rules: Sequence[Rule] | None = None,
     ) -> list[Rows]:
         """`n` encoded rows from each of `members`, knowing only its training rows and `rules`."""
-        shape = self.settings.members, self.generator.noise_width(self.schema)
+        shape = self.members, self.generator.noise_width(self.schema)
         decode = partial(self.generated, rules=rules)
         return generation.draw_rows(decode, shape, members, label, n, random)
 

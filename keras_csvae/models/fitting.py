@@ -1,5 +1,6 @@
 """From the arguments of `fit` to a job for the engine."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -27,13 +28,14 @@ from keras_csvae.engine.data import Blocks, Source
 from keras_csvae.engine.feed import Feed, Resampler
 from keras_csvae.engine.folds import Folds, row_marks, validation_rows
 from keras_csvae.engine.job import Job
+from keras_csvae.models.from_labels import learn_from_labels
 from keras_csvae.models.leaks import warn_of_leaks
 from keras_csvae.models.network import Network
 from keras_csvae.models.objective import CompiledNetwork
 from keras_csvae.settings import Settings
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
-_LBFGS_EPOCHS, _ADAMW_DECAY = 30, 0.05
+_LBFGS_EPOCHS, _ADAMW_DECAY, _MUON_DECAY = 30, 0.05, 100
 
 
 def data_seed(model: Network) -> int:
@@ -109,13 +111,15 @@ def adapt_to_columns(model: Network, source: Source) -> None:
         source.rows,
         labels=sample.labels,
         weights=sample.weights,
+        whole=None if len(source.sample) >= source.rows else (c.frame for c in source.read()),
     )
-    rows = schema.encode(sample.frame)
+    rows, rows_in_all = schema.encode(sample.frame), source.rows * len(sample) // len(source.sample)
     if model.record.schema is None:
+        model.choose_members(rows_in_all)
         model.build_for_columns(schema)
     smooth = model.scaler.adapt(rows)
     if model.encoder.embedding is not None:
-        model.encoder.embedding.adapt(source.rows * len(sample) // len(source.sample), smooth)
+        model.encoder.embedding.adapt(rows_in_all, smooth)
 
 
 def _without_copies(source: Source) -> Chunk:
@@ -166,6 +170,16 @@ def adapt(model: Network, source: Source) -> Blocks:
     return blocks
 
 
+def deal_folds(model: Network, blocks: Blocks) -> Folds:
+    """Folds that keep each row where an earlier fit had it."""
+    record = model.record
+    cuts = None if record.fold_cuts is None else np.array(record.fold_cuts)
+    folds = Folds(blocks, model.members, data_seed(model), cuts)
+    if folds.cuts is not None:
+        record.fold_cuts = folds.cuts.tolist()
+    return folds
+
+
 def make_job(
     model: CompiledNetwork,
     source: Source,
@@ -176,6 +190,7 @@ def make_job(
     shuffle: bool = True,
     class_weight: ClassWeight = None,
     resampler: Resampler | None = None,
+    deadline: float = math.inf,
 ) -> Job:
     lengths = {"epochs": epochs, "batch_size": batch_size, "steps_per_epoch": steps_per_epoch}
     for name, value in lengths.items():
@@ -186,12 +201,10 @@ def make_job(
     if not model.trainable_weights:
         raise InputError("Every layer is frozen, so fit has nothing to train. Use calibrate(x, y).")
     model.warn_of_shared_weights()
-    cuts = None if record.fold_cuts is None else np.array(record.fold_cuts)
-    folds = Folds(blocks, settings.members, data_seed(model), cuts)
+    folds = deal_folds(model, blocks)
     warn_of_leaks(model.schema, folds.sample)
+    statistics = learn_from_labels(model, blocks, folds)
     record.is_trained = True
-    if folds.cuts is not None:
-        record.fold_cuts = folds.cuts.tolist()
     feed = Feed(
         blocks,
         folds,
@@ -203,6 +216,8 @@ def make_job(
         shuffle=shuffle,
         class_weights=class_weights(class_weight, model.classes, blocks.totals),
         resampler=resampler,
+        statistics=statistics,
+        has_time_limit=math.isfinite(deadline),
     )
     if settings.calibrate:
         _start_from(model, feed.class_shares)
@@ -217,6 +232,7 @@ def make_job(
         settings.learning_rate,
         _weight_decay(settings, model.solver, blocks),
         model.optimizer if model.compiled else None,
+        deadline,
     )
 
 
@@ -248,7 +264,10 @@ def vary(model: Network, job: Job, settings: Settings, costs: Costs) -> Job:
 def _weight_decay(settings: Settings, solver: str, blocks: Blocks) -> float:
     if settings.weight_decay is not None:
         return float(settings.weight_decay)
-    return {"adamw": _ADAMW_DECAY, "lbfgs": 1 / int(blocks.counts.sum())}.get(solver, 0.0)
+    rows = int(blocks.counts.sum())
+    if solver == "muon":  # Few rows need much restraint, and many little.
+        return float(np.clip(_MUON_DECAY / math.sqrt(rows), 0.3, 4))
+    return {"adamw": _ADAMW_DECAY, "lbfgs": 1 / rows}.get(solver, 0.0)
 
 
 def class_weights(class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

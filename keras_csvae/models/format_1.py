@@ -22,8 +22,8 @@ _UNKNOWN_DIGEST = -1  # The summary is of the file's weights, which are yet to b
 
 
 def settings(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """An SDAE's corruption was always absolute."""
-    return {**saved, "relative_corruption": False} if "corruption" in saved else dict(saved)
+    """There were no thresholds, and an SDAE's corruption was always absolute."""
+    return {**saved, "thresholds": 0} | ({"relative_corruption": False} if "corruption" in saved else {})
 
 
 def build_state(state: Mapping[str, Any]) -> dict[str, Any]:

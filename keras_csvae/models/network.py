@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 import keras
@@ -14,12 +14,12 @@ from csvae_core.errors import InputError, NotFittedError, check_number, listing,
 from csvae_core.policy import Policy
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import Table
-from csvae_core.tables.rows import CODES, NUMERIC, Rows
+from csvae_core.tables.rows import CELLS, Rows
 from keras_csvae import internals
-from keras_csvae.architecture import Architecture
+from keras_csvae.architecture import Architecture, weights_aside
 from keras_csvae.engine import forks
 from keras_csvae.engine.backend import Tensor
-from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, WEIGHT, Arrays
+from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, STATISTICS, WEIGHT, Arrays
 from keras_csvae.layers.coders import Encoder
 from keras_csvae.layers.inputs import check_columns, input_dtype, is_encoded, is_tensor, members_of
 from keras_csvae.layers.members import Calibrator, MemberDense, MemberLayer, Shape, with_member_axis
@@ -94,6 +94,8 @@ class Network(keras.Model):
             )
         self._settings = self.SETTINGS(**settings)
         self._settings.check()
+        self.may_have_fewer_members = self._settings.members is None  # Until it sees a table.
+        self._settings.members = self._settings.member_count
         self._settings.watch(self.setting_changed)
         if seed is not None:
             check_number("seed", seed, 0, 2**32, whole=True)
@@ -124,20 +126,32 @@ class Network(keras.Model):
         """The layer whose first units are the class logits."""
         raise NotImplementedError
 
+    def choose_members(self, rows: int) -> None:
+        """Settle `members=None`, unless a subclass's own layers may have counted on eight."""
+        if self.may_have_fewer_members and not self.overrides("create_layers"):
+            layers = internals.sublayers(self)
+            members = replace(self.settings, members=None).members_for(rows)
+            if all(type(layer).__module__.startswith("keras_csvae.") for layer in layers):
+                vars(self.settings)["members"] = members
+                for layer in layers:
+                    layer.members = members if layer is not self.scaler else 1
+
     def build_for_columns(self, schema: Schema) -> None:
-        self.record.schema = self.scaler.schema = schema
-        self.scaler.build((None, len(schema.columns)))
+        self.record.schema, self.may_have_fewer_members = schema, False
+        self.scaler.build_for(schema, self.members, hold_out=self.settings.calibrate)
         self.build_body(self.scaler.output_shape)
 
     def build_for_classes(self, costs: CostMatrix) -> None:
         self.record.costs = costs
         self.build_head(len(costs.classes))
         self.calibration = Calibrator("calibration")
-        self.calibration.build((self.settings.members, None, len(costs.classes)))
+        self.calibration.build((self.members, None, len(costs.classes)))
         self.build((None, len(self.schema.columns)))
         if not all(layer.built for layer in internals.sublayers(self)):
-            numeric, codes = (len(c) for c in (self.schema.numeric, self.schema.categorical))
-            self(Rows.of(np.zeros((2, numeric), "f"), np.zeros((2, codes), np.int32)).inputs())
+            schema = self.schema
+            numeric, words = np.zeros((2, len(schema.numeric)), "f"), np.zeros((2, schema.words), "i")
+            codes = np.zeros((2, len(schema.categorical)), np.int32)
+            self(Rows.of(numeric, codes, words=words).inputs())
         if not self.trainable:
             self.trainable = False  # Again, for the layers that are new.
 
@@ -158,6 +172,10 @@ class Network(keras.Model):
     def settings(self) -> Settings:
         """See `keras_csvae.settings.Settings`."""
         return self._settings
+
+    @property
+    def members(self) -> int:
+        return self.settings.member_count
 
     def setting_changed(self, name: str) -> None:
         """Let an assigned setting take effect, or raise an error that undoes the assignment."""
@@ -236,9 +254,7 @@ class Network(keras.Model):
 
     @property
     def graph_variables(self) -> list[keras.Variable]:
-        aside = [layer for layer in self.layers if not getattr(layer, "in_graph", True)]
-        left_out = [self.seed_generator.state, *(v for layer in aside for v in layer.variables)]
-        left_out += self.metrics_variables
+        left_out = [self.seed_generator.state, *weights_aside(self), *self.metrics_variables]
         ids = set(map(id, left_out))
         return [variable for variable in self.variables if id(variable) not in ids]
 
@@ -246,7 +262,7 @@ class Network(keras.Model):
         own = (v for layer in self.layers if isinstance(layer, MemberLayer) for v in layer.weights)
         ids = set(map(id, own))
         shared = [v.path for v in self.trainable_weights if id(v) not in ids]
-        if shared and self.settings.calibrate and self.settings.members > 1:
+        if shared and self.settings.calibrate and self.members > 1:
             warn(
                 f"All members share {listing(shared)}, which therefore learn from held-out rows "
                 "and flatter the calibration. Wrap their layer in keras_csvae.PerMember."
@@ -257,9 +273,9 @@ class Network(keras.Model):
     ) -> Arrays:
         """The values that the loss and the noise take, by default under the model's settings."""
         settings, costs = settings or self.settings, costs or self.record.costs
-        found = settings.hyperparameters(self.record.rows, self.scaler.width)
+        found = settings.hyperparameters(self.members, self.record.rows, self.scaler.width)
         if costs is not None:
-            alphas = np.broadcast_to(np.array(settings.alpha, dtype=object), settings.members)
+            alphas = np.broadcast_to(np.array(settings.alpha, dtype=object), self.members)
             weights = [cost_weights(costs, alpha, settings.low) for alpha in alphas]
             found["cost_weights"] = np.array(weights, np.float32)
         return found
@@ -277,10 +293,11 @@ class Network(keras.Model):
             return x
         return self.schema.encode(x).inputs()
 
-    def features(self, x: Table) -> Tensor:
-        """What `encoder` reads: a table's scaled features, [1, rows, features]."""
+    def features(self, x: Table, noise: Noise | None = None) -> Tensor:
+        """What `encoder` reads: a table's scaled features, [1 or members, rows, features]."""
         x = self._as_tensors(x)
-        return self.scaler({k: x[k] for k in (NUMERIC, CODES) if k in x} if is_encoded(x) else x)
+        x = {key: x[key] for key in (*CELLS, STATISTICS) if key in x} if is_encoded(x) else x
+        return self.scaler(x) if noise is None else self.scaler(x, noise=noise)
 
     def read_batch(self, inputs: Tensor, training: bool | None) -> Batch:
         extras = inputs if is_encoded(inputs) else {}
@@ -288,11 +305,14 @@ class Network(keras.Model):
         if training:
             keys = extras.get(NOISE_KEY)
             if keys is None:
-                shape = (self.settings.members,)
+                shape = (self.members,)
                 keys = keras.random.randint(shape, 0, 2**31 - 1, seed=self.seed_generator)
             noise = Noise(keys, hyperparameters)
         per_member = members_of(inputs) is not None
-        return Batch(self.features(inputs), hyperparameters, noise, extras.get(WEIGHT), per_member)
+        # L-BFGS has no noise, but must learn to do without dates too: its keys never change.
+        hiding = noise or (Noise(extras[NOISE_KEY]) if NOISE_KEY in extras else None)
+        features = self.features(inputs, hiding if self.scaler.calendar else None)
+        return Batch(features, hyperparameters, noise, extras.get(WEIGHT), per_member)
 
     def __call__(self, inputs: Table, *args: Any, **kwargs: Any) -> Tensor:
         self.require_built("call it")
@@ -308,7 +328,7 @@ class Network(keras.Model):
         return self(inputs, training=False)
 
     def member_logits(self, inputs: dict[str, Tensor]) -> Tensor:
-        cells = {key: with_member_axis(inputs[key]) for key in (NUMERIC, CODES) if key in inputs}
+        cells = {key: with_member_axis(inputs[key]) for key in CELLS if key in inputs}
         return self(inputs | cells, training=False)
 
     def logits_by_row(self, inputs: dict[str, Tensor]) -> Tensor:
@@ -337,8 +357,9 @@ class Network(keras.Model):
     ) -> np.ndarray:
         """Apply one of the model's methods to any number of rows, compiled."""
         if self._inference is None:
-            width = self.scaler.width * self.settings.members
-            self._inference = Inference(self.graph_variables, self.program_key, width)
+            width = self.scaler.width * self.members
+            variables = [*self.graph_variables, *weights_aside(self.scaler)]
+            self._inference = Inference(variables, self.program_key, width)
         return self._inference(method, rows, on_progress)
 
     def as_functional(self) -> keras.Model:

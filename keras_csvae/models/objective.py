@@ -112,7 +112,7 @@ class CompiledNetwork(Network):
     def _optimizer_from(self, given: Any) -> keras.optimizers.Optimizer:
         rate, decay = float(self.settings.learning_rate), self.settings.weight_decay
         if given in ("auto", "lbfgs"):
-            return CosineAdamW(rate)
+            return CosineAdamW(rate, muon=self.settings.solver == "muon")
         if isinstance(given, str):
             config = {"learning_rate": rate} | ({} if decay is None else {"weight_decay": decay})
             return type(keras.optimizers.get(given))(**config)
@@ -186,7 +186,9 @@ class CompiledNetwork(Network):
             self.optimizer.weight_decay, self.train_function = self.settings.weight_decay, None
         if name == "solver" and (self.solver == "keras" or self.options.uses_lbfgs):
             self.options.uses_lbfgs, self.options.optimized = False, []
-            self.optimizer = CosineAdamW(self.settings.learning_rate)
+            self.optimizer = self._optimizer_from("auto")
+        elif name == "solver" and self.compiled:
+            self.optimizer.muon, self.train_function = self.settings.solver == "muon", None
 
     @property
     def solver(self) -> str:
@@ -263,7 +265,7 @@ class CompiledNetwork(Network):
 
         A member layer's penalty is a sum over all members. The model's own terms are means already.
         """
-        share, own = 1 / self.settings.members, self._own_losses
+        share, own = 1 / self.members, self._own_losses
         found = [
             (loss, 1, own[id(loss)][1]) if id(loss) in own else (loss, share, None)
             for loss in self.losses

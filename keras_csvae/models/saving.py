@@ -13,6 +13,7 @@ from csvae_core.costs import CostMatrix
 from csvae_core.errors import DivergedError, InputError, listing
 from csvae_core.files import PathLike, replacing
 from keras_csvae import internals
+from keras_csvae.architecture import weights_aside
 from keras_csvae.internals import sublayers
 from keras_csvae.models import format_1
 from keras_csvae.models.objective import CompiledNetwork
@@ -44,12 +45,13 @@ class SavedNetwork(CompiledNetwork):
                 f"{type(self).__name__} takes {listing(extras)}, so it needs a get_config that "
                 "adds them to super().get_config()."
             )
+        undecided = {"members": None} if self.may_have_fewer_members else {}
         return {
             "format_version": FORMAT_VERSION,
             "name": self.name,
             "costs": _costs_config(self.given_costs),
             "seed": self.given_seed,
-            "settings": _plain(self.settings.with_role(*Role)),
+            "settings": _plain(self.settings.with_role(*Role) | undecided),
         }
 
     @classmethod
@@ -103,7 +105,8 @@ class SavedNetwork(CompiledNetwork):
         """What another model's weights must agree on to mean the same here."""
         fixed = self.settings.with_role(Role.ARCHITECTURE)
         plain = {k: v for k, v in fixed.items() if not isinstance(v, keras.Layer)}
-        shapes = {"weights' shapes": [tuple(variable.shape) for variable in self.graph_variables]}
+        variables = [*self.graph_variables, *weights_aside(self.scaler)]
+        shapes = {"weights' shapes": [tuple(variable.shape) for variable in variables]}
         return _plain({k: v for k, v in plain.items() if k not in _OF_THE_TABLE} | shapes)
 
     def load_own_variables(self, store: Any) -> None:

@@ -1,5 +1,6 @@
 """The stacked denoising autoencoder of Zhang, Song, Pei and Jiang's SMOTE-SDAE."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
@@ -28,6 +29,7 @@ from keras_csvae.losses import CostSensitiveCrossentropy
 from keras_csvae.models import fitting
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.objective import summed_over_members
+from keras_csvae.models.statistics import OutOfFold
 from keras_csvae.settings import SDAE_PAPER, SDAESettings
 
 
@@ -91,7 +93,7 @@ class SDAE(TableClassifier):
         loss = batch.mean(0.5 * ops.sum(ops.square(decoder(codes) - clean), axis=-1))
         for weight in (*hidden[level].weights, *decoder.weights):
             if weight.regularizer:
-                loss += weight.regularizer(weight.value) / self.settings.members
+                loss += weight.regularizer(weight.value) / self.members
         return summed_over_members(loss, codes.shape[0])
 
     def _corrupted(self, clean: Tensor, noise: Noise | None) -> Tensor:
@@ -114,7 +116,7 @@ class SDAE(TableClassifier):
         self.decoder.build(self.encoder.compute_output_shape(features))
 
     def build_head(self, classes: int) -> None:
-        self.head = MemberDense("head", classes, members=self.settings.members, seed=self.seed)
+        self.head = MemberDense("head", classes, members=self.members, seed=self.seed)
         self.head.build(self.encoder.compute_output_shape(self.scaler.output_shape))
 
     def output_layer(self) -> MemberDense:
@@ -131,7 +133,7 @@ class SDAE(TableClassifier):
 
     def stages(self, feed: Feed) -> list[Stage]:
         epochs = 0 if self.record.pretrained else self.settings.pretrain_epochs
-        epochs = min(epochs, 2 * feed.epochs) if feed.stops_early else epochs
+        epochs = min(epochs, math.ceil(feed.usual_epochs / 2)) if feed.usual_epochs else epochs
         return [*self._pretraining(epochs), *super().stages(feed)]
 
     def _pretraining(self, epochs: int) -> list[Stage]:
@@ -165,11 +167,12 @@ class SDAE(TableClassifier):
         blocks = Blocks(source, self.schema, np.zeros(1, int), seed)
         feed = Feed(
             blocks,
-            Folds(blocks, settings.members, seed, None),
+            Folds(blocks, self.members, seed, None),
             hold_out=False,
             seed=self.seed,
             epochs=epochs,
             batch_size=batch_size or settings.batch_size,
+            statistics=self.scaler.statistics and OutOfFold.of_layer(self.scaler, self.members, may_have_seen=False),
         )
         job = Job(self, feed, stages, self.hyperparameters(), "adamw", settings.learning_rate, 0.0)
         with Wave([job], split=driver.can_split(job)) as wave:
@@ -178,7 +181,7 @@ class SDAE(TableClassifier):
         return list(self.pretraining_history)
 
     def end_pretraining(self, losses: list[list[float]]) -> None:
-        if not np.isfinite(losses).all():
+        if not all(np.isfinite(own).all() for own in losses):
             raise DivergedError("Pretraining diverged. Lower the learning_rate.")
         self.record.pretrained = True
         if losses:

@@ -37,7 +37,8 @@ class _Pruner(Observer):
 
     def epoch_ends(self, epoch: int, logs: Logs) -> None:
         epochs = self._wave.stage.epochs
-        if not max(_FEWEST_EPOCHS, epochs / 4) <= epoch + 1 < epochs:
+        usual = self._wave.jobs[0].feed.usual_epochs or epochs
+        if not max(_FEWEST_EPOCHS, usual / 4) <= epoch + 1 < epochs:
             return
         for job in self._wave.jobs:
             if job.best is not None and not job.stopped:

@@ -1,0 +1,135 @@
+"""The kind of column that holds free text."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
+
+from csvae_core.columns.base import Column, Sample
+from csvae_core.columns.categories import BLANK, UNSEEN, Category, Code, fairly_chosen
+from csvae_core.columns.spellings import Spellings
+from csvae_core.tables import parse
+from csvae_core.tables.text import FEWEST_ROWS, fold
+from csvae_core.tables.words import spellings_of, split_words
+
+NO_WORD, UNKNOWN_WORD, FIRST_WORD = 0, 1, 2
+MAX_WORDS, MAX_LENGTH = 30_000, 256  # In a vocabulary; and read of a cell. Pairs have MAX_WORDS too.
+_FEWEST_TEXTS = 20
+_PHRASES = 0.25  # The share of a column's texts that must have several words.
+_RARE = 0.1  # The share of its rows that must have a text too rare to be a category.
+
+
+@dataclass(frozen=True)
+class Text(Code):
+    """Words and pairs of words, each seen in at least five rows.
+
+    A whole cell that five rows share, such as a job title, is also a code.
+
+    Attributes:
+        words: the commonest first. A word's id is `FIRST_WORD` plus its place here.
+        pairs: the ids of words that follow one another, first and second by turns.
+        length: how many words of a cell are read.
+    """
+
+    kind = "text"
+
+    words: tuple[str, ...] = ()
+    pairs: tuple[int, ...] = ()
+    length: int = 0
+
+    @classmethod
+    def recognise(cls, sample: Sample) -> str | None:
+        if len(sample.texts) <= _FEWEST_TEXTS:
+            return None
+        # An e-mail address or a reference has parts too, but no spaces.
+        phrases = [t for t in sample.texts if " " in t.strip() or not t.isascii()]
+        several = np.count_nonzero(np.bincount(split_words(phrases)[1]) > 1) if phrases else 0
+        if several < _PHRASES * len(sample.texts):
+            return None
+        rows = sample.cells.value_counts().drop("", errors="ignore")
+        is_free = rows[rows < FEWEST_ROWS].sum() > _RARE * rows.sum()
+        return "it holds phrases that seldom repeat" if is_free else None
+
+    @classmethod
+    def learn(cls, sample: Sample, reason: str) -> Column:
+        spellings = Spellings(sample)
+        values, blank = spellings.values()
+        whole = cls.of_values(sample, reason, spellings, fairly_chosen(values, sample), blank)
+        codes = whole.codes_of(spellings.texts)
+        rows = np.bincount(spellings.indices, minlength=len(codes)) * (codes != BLANK)
+        found, owners = split_words(spellings.texts)
+        words = _common_words(found, owners, rows)
+        if not words:
+            return Category.learn(sample, reason)
+        lengths = np.bincount(owners, minlength=len(rows))
+        longest = np.quantile(lengths, 0.99, weights=rows, method="inverted_cdf")
+        # A power of two, so that the folds of one table share their programs.
+        length = min(MAX_LENGTH, 1 << max(2, int(longest).bit_length()))
+        column = replace(whole, words=words, length=length)
+        ids = column.word_ids_of(spellings.texts)
+        unseen = (codes == UNSEEN) & (ids.max(axis=1) < FIRST_WORD)
+        return replace(
+            column,
+            pairs=_common_pairs(ids, rows),
+            unseen_rate=sample.rate(unseen[spellings.indices]),
+        )
+
+    @cached_property
+    def ids_by_spelling(self) -> dict[str, int]:
+        """For all that `split_words` may make of a known word."""
+        numbered = reversed(list(enumerate(self.words, FIRST_WORD)))
+        return {spelling: id_ for id_, word in numbered for spelling in spellings_of(word)}
+
+    @cached_property
+    def _lookup(self) -> tuple[pa.Array, np.ndarray]:
+        ids = np.array([*self.ids_by_spelling.values(), UNKNOWN_WORD], np.int32)
+        return pa.array(self.ids_by_spelling, pa.large_string()), ids
+
+    def word_ids_of(self, texts: list[str]) -> np.ndarray:
+        """int32 [texts, length], filled up with `NO_WORD`."""
+        (words, owners), (spellings, ids) = split_words(texts), self._lookup
+        found = ids[compute.index_in(words, spellings).fill_null(-1).to_numpy()]
+        places = np.arange(len(owners)) - owners.searchsorted(owners)
+        is_read = places < self.length
+        table = np.full((len(texts), self.length), NO_WORD, np.int32)
+        table[owners[is_read], places[is_read]] = found[is_read]
+        return table
+
+    def word_ids(self, cells: pd.Series) -> np.ndarray:
+        indices, texts = parse.distinct(cells)
+        return np.asarray(self.word_ids_of(texts)[indices])
+
+    def decode_words(self, codes: np.ndarray, ids: np.ndarray) -> pd.Series:
+        """A known whole cell as it is, and any other as its known words."""
+        cells, words = self.decode(codes).astype(object), np.array(["", "", *self.words], object)
+        for row in np.flatnonzero(codes == UNSEEN):
+            cells.iat[row] = " ".join(filter(None, words[ids[row]])) or None
+        return cells
+
+
+def _rows_having(items: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> pd.Series:
+    """By item, how many rows have it, commonest first; only those that may be named."""
+    held = pd.DataFrame({"item": items, "owner": owners}).drop_duplicates()
+    counts = pd.Series(rows[held["owner"]]).groupby(held["item"].to_numpy()).sum()
+    return counts[counts >= FEWEST_ROWS].sort_values(ascending=False, kind="stable")[:MAX_WORDS]
+
+
+def _common_words(words: pa.Array, owners: np.ndarray, rows: np.ndarray) -> tuple[str, ...]:
+    listed = words.dictionary_encode()
+    spelt = np.array(listed.dictionary.to_pylist(), object)
+    keys = pd.factorize(np.array([fold(word) for word in spelt], object), sort=True)[0]
+    counts = _rows_having(keys[listed.indices.to_numpy()], owners, rows)
+    # Any of a word's spellings will do, so take one that no order of the rows changes.
+    spellings = pd.Series(spelt, dtype="str").str.lower().groupby(keys).min()
+    return tuple(spellings[counts.index])
+
+
+def _common_pairs(ids: np.ndarray, rows: np.ndarray) -> tuple[int, ...]:
+    first, second, base = ids[:, :-1], ids[:, 1:], FIRST_WORD + MAX_WORDS
+    are_known = (first >= FIRST_WORD) & (second >= FIRST_WORD)
+    items = first[are_known].astype(np.int64) * base + second[are_known]
+    common = _rows_having(items, np.nonzero(are_known)[0], rows).index.to_numpy()
+    return tuple(np.column_stack(np.divmod(common, base)).ravel().tolist())

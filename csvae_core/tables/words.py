@@ -1,0 +1,34 @@
+"""Splitting free text into words, by RE2 patterns that other runtimes can apply alike."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+SEPARATORS = r"[^\p{L}\p{M}\p{N}]+"
+# These scripts put no spaces between words, so each of their characters counts as one.
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
+_ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+
+
+def split_words(texts: Sequence[str]) -> tuple[pa.Array, np.ndarray]:
+    """All the texts' words in order, with A to Z in lower case; and the text that each is from."""
+    cells = compute.ascii_lower(pa.array(texts, pa.large_string()))
+    cells = compute.replace_substring_regex(cells, SEPARATORS, " ")
+    if not compute.all(compute.string_is_ascii(cells)).as_py():
+        cells = compute.replace_substring_regex(cells, UNSPACED, r" \0 ")
+    lists = compute.split_pattern(cells, " ")
+    words, owners = lists.flatten(), compute.list_parent_indices(lists)
+    is_word = compute.not_equal(words, "")
+    return words.filter(is_word), owners.filter(is_word).to_numpy()
+
+
+def spellings_of(word: str) -> set[str]:
+    """What `split_words` makes of a word in lower, upper and title case, however it is encoded."""
+    if word.isascii():
+        return {word}
+    cases = (word, word.lower(), word.upper(), word.capitalize())
+    forms = (unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD"))
+    return {form.translate(_ASCII_LOWER) for form in (word, *forms)}

@@ -1,0 +1,191 @@
+"""What a date says besides how late it is: the hour, weekday and season, and gaps between dates.
+
+The finer a model knows the past, the worse it meets the future. So a date later than training's
+is *hidden*: the model reads only what recurs. Training hides dates at random, to teach it how.
+"""
+
+import itertools
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from keras import ops
+
+from csvae_core.columns.times import REAL_DAYS, Date
+from csvae_core.schema import Schema
+from csvae_core.tables.rows import Rows
+from keras_csvae.architecture import independent_members
+from keras_csvae.engine.backend import Tensor
+from keras_csvae.layers.curves import Curves
+from keras_csvae.layers.members import Constants, side_by_side
+from keras_csvae.layers.noise import Noise
+
+_HIDDEN_ROWS, _HIDDEN_DATES = 0.3, 0.8  # Of the training rows; and of such a row's several dates.
+_LEAP_CYCLE = 1461  # Days in four years.
+_SEASONS_SEEN = 700  # Days. In less, a season cannot be told from what happened once.
+_MOST_GAPPED = 4  # Date columns, between each two of which the gap is read.
+_ZONE_CHANGES, _YEARS_AHEAD = 128, 25
+_GAIN = 0.7
+
+
+class Reading(NamedTuple):
+    """Each is [members or 1, rows, any].
+
+    Attributes:
+        hidden: 1 for each date that is hidden, else 0.
+        slots: for each of `Calendar.keys`, the stretch of time that the row lies in; 0 if blank.
+    """
+
+    features: Tensor
+    hidden: Tensor
+    slots: list[Tensor]
+
+
+class Key(NamedTuple):
+    """One way to cut a date column into stretches that get class statistics."""
+
+    date: int
+    period: float | None  # In days. None is the hour of the week, which is never hidden.
+
+
+def dates_of(schema: Schema) -> dict[int, Date]:
+    """The columns that a calendar reads, by their place among the numbers."""
+    return {at: c for at, c in enumerate(schema.numeric) if isinstance(c, Date) and c.span}
+
+
+@independent_members
+class Calendar(Constants):
+    """Features of the date columns, in each one's own time zone."""
+
+    def __init__(self, name: str, schema: Schema) -> None:
+        super().__init__(name)
+        dates = dates_of(schema)
+        self.places, count = tuple(dates), len(dates)
+        self.timed = tuple(n for n, date in enumerate(dates.values()) if date.has_times)
+        self.has_zones = any(date.zone not in (None, "UTC") for date in dates.values())
+        self.keys = tuple(Key(n, None) for n in self.timed) + tuple(
+            Key(n, period) for n, date in enumerate(dates.values()) for period in date.periods
+        )
+        self.pairs = tuple(itertools.combinations(range(min(count, _MOST_GAPPED)), 2))
+        self.gaps = Curves("gaps", len(self.pairs)) if self.pairs else None
+        self.width = (1 + 7 + 4) * count + 5 * len(self.timed) + len(self.pairs)
+        names = ("first", "last", "never", "offset", "nudge", "fleeting")
+        arrays = {name: np.zeros((1, 1, count)) for name in names}
+        if self.has_zones:
+            arrays |= {k: np.zeros((1, 1, _ZONE_CHANGES, count)) for k in ("changes", "shifts")}
+        self.create(arrays)
+
+    def sizes(self, schema: Schema) -> list[int]:
+        """How many slots each key has."""
+        spans = [np.ptp(date.span or 0) for date in dates_of(schema).values()]
+        return [
+            1 + 7 * 24 if period is None else math.ceil((spans[date] + 4) / period) + 4
+            for date, period in self.keys
+        ]
+
+    def adapt(self, rows: Rows, schema: Schema) -> None:
+        dates = list(dates_of(schema).values())
+        offsets = np.array([date.offset for date in dates])
+        first, last = np.transpose([date.span for date in dates]) - offsets
+        # Rounding to float32 must not take a midnight back into the day before.
+        nudge = 2 * np.spacing(np.float32(np.maximum(abs(first), abs(last)) + _LEAP_CYCLE))
+        arrays = {
+            "first": np.floor(first) - 2,
+            "last": last,
+            "never": REAL_DAYS[1] - offsets,
+            "offset": offsets,
+            "nudge": nudge,
+            "fleeting": last - first < _SEASONS_SEEN,
+        }
+        if self.has_zones:
+            zones = [_zone_changes(d.zone or "UTC", int((d.span or (0, 0))[1])) for d in dates]
+            changes, arrays["shifts"] = np.transpose(zones, (1, 2, 0))
+            arrays["changes"] = changes - offsets
+        self.update({name: np.array(values)[None, None] for name, values in arrays.items()})
+        if self.gaps is not None:
+            cells = rows.numeric[:, self.places]
+            with np.errstate(invalid="ignore"):
+                gaps = np.column_stack([cells[:, b] - cells[:, a] for a, b in self.pairs])
+            self.gaps.adapt_curves(gaps)
+
+    def read(self, numeric: Tensor, noise: Noise | None = None) -> Reading:
+        dates = ops.take(numeric, np.array(self.places, np.int32), axis=-1)
+        is_blank = ops.isnan(dates)
+        days = ops.clip(ops.where(is_blank, self.first.value, dates), -4e6, 4e6)
+        filled = 1 - ops.cast(is_blank, "float32")
+        hidden = ops.cast((days > self.last.value) & (days < self.never.value), "float32")
+        if noise is not None:
+            hidden = ops.maximum(hidden, self._hidden_at_random(days, noise))
+
+        local = self._local(days)
+        day = ops.floor(local)
+        time, since_1970 = local - day, day + self.offset.value
+        weekday = _remainder(since_1970 + 3, 7)  # Monday is 0.
+        season = _remainder(since_1970, _LEAP_CYCLE) * (4 / _LEAP_CYCLE)
+        season_is_shown = filled * (1 - hidden * self.fleeting.value)
+        parts = [hidden - _HIDDEN_ROWS, *(wave * season_is_shown for wave in _waves(season))]
+        parts += [(ops.cast(ops.equal(weekday, n), "float32") - 1 / 7) * filled for n in range(7)]
+        if self.timed:
+            hours = [part * filled for part in (3 * time - 1.5, *_waves(time))]
+            parts += [ops.take(part, np.array(self.timed, np.int32), axis=-1) for part in hours]
+        features = _GAIN * side_by_side(parts)
+        if self.gaps is not None:
+            gaps = [dates[..., b, None] - dates[..., a, None] for a, b in self.pairs]
+            features = side_by_side([features, self.gaps.scaled(ops.concatenate(gaps, axis=-1))])
+
+        slots = []
+        for date, period in self.keys:
+            if period is None:
+                slot = 24 * weekday + ops.floor(24 * time)
+            elif period < 1:
+                slot = (day - self.first.value) * (1 / period) + ops.floor(time * (1 / period))
+            else:
+                slot = ops.floor((day - self.first.value + 0.5) * (1 / period)) + 1
+            slots.append(((1 + ops.maximum(slot, 0.0)) * filled)[..., date, None])
+        return Reading(features, hidden, slots)
+
+    def _hidden_at_random(self, days: Tensor, noise: Noise) -> Tensor:
+        chosen = noise.uniform(days[..., :1], "hidden rows") < _HIDDEN_ROWS
+        if len(self.places) > 1:  # An order's date will be new, but not the buyer's birth date.
+            chosen = chosen & (noise.uniform(days, "hidden dates") < _HIDDEN_DATES)
+        return ops.cast(chosen, "float32")
+
+    def _local(self, days: Tensor) -> Tensor:
+        days = days + self.nudge.value
+        if not self.has_zones:
+            return days
+        has_changed = ops.cast(days[..., None, :] >= self.changes.value, "float32")
+        # Whole minutes add up exactly, in whatever order a runtime takes them.
+        minutes = ops.sum(has_changed * self.shifts.value, axis=-2)
+        day = ops.floor(days)
+        return day + (ops.floor((days - day) * 1440) + minutes + 0.5) * (1 / 1440)
+
+
+def _remainder(whole: Tensor, divisor: int) -> Tensor:
+    """The half keeps the quotient clear of whole numbers, where runtimes might round it apart."""
+    return whole - divisor * ops.floor((whole + 0.5) * (1 / divisor))
+
+
+def _waves(turns: Tensor) -> list[Tensor]:
+    angle = 2 * math.pi * turns
+    return [wave(harmonic * angle) for harmonic in (1, 2) for wave in (ops.sin, ops.cos)]
+
+
+@lru_cache(maxsize=16)
+def _zone_changes(zone: str, last: int) -> np.ndarray:
+    """The days at which a zone's clocks change, and by how many minutes: [2, changes].
+
+    The first change, which is before any date, gives the zone's difference from UTC at that time.
+    """
+    end = pd.Timestamp(last, unit="D", tz="UTC") + pd.DateOffset(years=_YEARS_AHEAD)
+    moments = pd.date_range(end=end, periods=_ZONE_CHANGES // 2 * 365 * 48, freq="30min", unit="s")
+    ahead = moments.tz_convert(zone).tz_localize(None) - moments.tz_localize(None)
+    minutes = np.round(ahead.total_seconds().to_numpy() / 60)
+    changed = (1 + np.flatnonzero(np.diff(minutes)))[1 - _ZONE_CHANGES :]
+    found = np.zeros((2, _ZONE_CHANGES))
+    found[:, 0] = -1e7, minutes[changed[0] - 1 if len(changed) else 0]
+    days = moments[changed].as_unit("s").asi8 / 86_400
+    found[:, 1 : 1 + len(changed)] = days, minutes[changed] - minutes[changed - 1]
+    return found
