@@ -10,7 +10,7 @@ import pandas as pd
 
 from csvae_core.columns import KINDS, column_from, drift, learn_column
 from csvae_core.columns.base import Column, Context, Ignored
-from csvae_core.columns.categories import BLANK, UNSEEN, Category, Code
+from csvae_core.columns.categories import BLANK, UNSEEN, Category
 from csvae_core.columns.census import with_every_code
 from csvae_core.columns.numbers import Number, Numeric
 from csvae_core.columns.texts import FIRST_WORD, Text
@@ -291,7 +291,12 @@ class Schema:
 
     def get_config(self) -> dict[str, Any]:
         columns = [c.describe() for c in self.columns]
-        return {"columns": columns, "named": self.named, "keys": self._keys, "classes": self.classes}
+        return {
+            "columns": columns,
+            "named": self.named,
+            "keys": self._keys,
+            "classes": self.classes,
+        }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Schema":

@@ -54,7 +54,9 @@ class Architecture:
             type(model),
             repr(settings.with_role(Role.ARCHITECTURE)),
             tuple(zip(map(type, layers), map(repr, attributes), strict=True)),
-            tuple((weight.name, tuple(weight.shape)) for weight in weights if id(weight) not in aside),
+            tuple(
+                (weight.name, tuple(weight.shape)) for weight in weights if id(weight) not in aside
+            ),
         )
 
 

@@ -126,7 +126,11 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
     def trains_in_waves(self) -> bool:
         """Whether folds and trials may skip `fit`, and be trained side by side instead."""
         is_promised = vars(type(self)).get("FIT_IS_ONE_JOB", False)
-        return is_promised and self.time_limit is None and clone(self).new_model().program_key is not None
+        return (
+            is_promised
+            and self.time_limit is None
+            and clone(self).new_model().program_key is not None
+        )
 
     def job(
         self, model: TableClassifier, X: Any, y: Any, sample_weight: Any = None, groups: Any = None

@@ -95,7 +95,8 @@ class Settings:
         find_copies: keep the copies of a row on one side of every split. Turn it off only if
             every row is a separate case, however many others it matches.
         encoder: the sizes of the hidden layers; or a Keras layer from scaled features to hidden
-            units, which stands in for those layers and their `waves`, `thresholds` and `dropout`.
+            units, which stands in for those layers and their `waves`, `thresholds` and
+            `dropout`.
         activation: "relu", "silu", "sigmoid" or "tanh".
         scaling: "rank" (robust normal scores), "symmetric" ([-1, 1]) or "unit" ([0, 1]).
         waves: learned periodic features for each number. None is 4, or fewer past 150 numbers.

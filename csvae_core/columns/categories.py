@@ -43,7 +43,7 @@ class Category(Column):
     dtype: str | None = None
 
     @classmethod
-    def recognise(cls, sample: Sample) -> str:
+    def recognise(cls, sample: Sample) -> str | None:
         is_categorical = isinstance(sample.cells.dtype, pd.CategoricalDtype)
         return "its type is categorical" if is_categorical else "it holds text"
 

@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from csvae_core.columns.base import Sample
+from csvae_core.columns.categories import MAX_CATEGORIES
 from csvae_core.tables import parse
 from csvae_core.tables.text import FEWEST_ROWS
 
@@ -17,6 +19,7 @@ _LINKS = {"per", "by", "since", "in", "for", "at"}  # income_by_zip is an income
 _LETTERS_FIRST = re.compile(r"[^\W\d_]+[-_/]?\d[\w./-]*")
 _LETTERS_AND_DIGITS = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w/-]+")
 _FEWEST_IDS = 30
+_CHANCE, _OVERDISPERSION = 1e-6, 1.2
 
 
 def _words(name: str) -> list[str]:
@@ -68,6 +71,27 @@ def _mixed_with_codes(sample: Sample) -> bool:
     seldom_repeat = len(filled) >= max(_FEWEST_IDS, 0.9 * filled.sum())
     has_fractions = pd.Series(texts).str.contains(r"\d[.,]\d").any()
     return seldom_repeat and not has_fractions and rows_like(_LETTERS_AND_DIGITS) >= enough
+
+
+def acting_as_codes(values: np.ndarray, labels: np.ndarray) -> int:
+    """How many values there are, if neighbouring ones differ in class as unrelated codes do; or 0.
+
+    A quantity's classes change little from one value to the next, however much they do overall.
+    """
+    places, distinct = pd.factorize(values, sort=True)
+    classes = int(labels.max()) + 1
+    if not MAX_CATEGORIES < len(distinct) < len(values) * 0.9:
+        return 0
+    counts = np.bincount(places * classes + labels, minlength=len(distinct) * classes)
+    pairs = counts[: len(distinct) // 2 * 2 * classes].reshape(-1, 2, classes)
+    rows, by_class = pairs.sum(axis=2, keepdims=True), pairs.sum(axis=1, keepdims=True)
+    total = rows.sum(axis=1, keepdims=True)
+    expected = rows * by_class / total
+    # The last factor makes the statistic's mean its degrees of freedom, even on few rows.
+    statistic = (np.square(pairs - expected) / np.maximum(expected, 1e-9) * (1 - 1 / total)).sum()
+    freedom = np.count_nonzero(by_class) - len(pairs)
+    differ = statistic > _OVERDISPERSION * freedom and chdtrc(freedom, statistic) < _CHANCE
+    return len(distinct) if freedom >= MAX_CATEGORIES / 2 and differ else 0
 
 
 def are_row_ids(values: np.ndarray, sample: Sample) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from csvae_core.columns import codes, precision
 from csvae_core.columns.base import Column, Ignored, Sample
-from csvae_core.columns.categories import Category
+from csvae_core.columns.categories import MAX_CATEGORIES, Category, most_codes
 from csvae_core.tables import parse
 from csvae_core.tables.blur import blurred_range
 from csvae_core.tables.cells import CellError
@@ -19,6 +19,7 @@ from csvae_core.tables.parse import Evidence, Notation
 from csvae_core.tables.text import as_text, fold
 
 LARGEST = 1e30  # Leaves room to subtract two values in float32.
+_SLOTS_A_CODE = 20  # So that few share one.
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class Number(Numeric):
     Attributes:
         places: how many its cells have, if they are `Decimal` objects.
         spells_days: whether every value is a day, written as 20240131.
+        code_slots: if its values also act as codes, how many get class statistics. A value's slot
+            is its distance from `low`, modulo this.
     """
 
     kind = "number"
@@ -97,6 +100,7 @@ class Number(Numeric):
     dtype: str | None = None
     places: int | None = None
     spells_days: bool = False
+    code_slots: int = 0
 
     @classmethod
     def recognise(cls, sample: Sample) -> str | None:
@@ -129,7 +133,20 @@ class Number(Numeric):
             decimals=precision.decimals_of(finite, self.dtype),
             places=_places_of(sample.cells),
             spells_days=may_be_days and np.array_equal(nearest_compact_dates(finite), finite),
+            code_slots=self._code_slots(finite, sample),
         )
+
+    def _code_slots(self, finite: np.ndarray, sample: Sample) -> int:
+        size, labels = int(self.high - self.low) + 1, sample.table.labels
+        if not self.whole or sample.declared or labels is None or not MAX_CATEGORIES < size < 2**24:
+            return 0
+        if len(finite) < len(labels):
+            values = self.encode(sample.cells, Evidence([], sample.table.evidence.delimiter))
+            labels = labels[np.abs(values) < LARGEST]
+        if not (distinct := codes.acting_as_codes(finite, labels)):
+            return 0
+        slots = _SLOTS_A_CODE * distinct * max(1, sample.table.rows // len(sample.cells))
+        return min(size, slots | 1, most_codes(sample.table.classes) - 1)
 
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         if self.dtype and cells.dtype.kind == "m":

@@ -16,7 +16,10 @@ from csvae_core.tables.text import FEWEST_ROWS, fold
 from csvae_core.tables.words import spellings_of, split_words
 
 NO_WORD, UNKNOWN_WORD, FIRST_WORD = 0, 1, 2
-MAX_WORDS, MAX_LENGTH = 30_000, 256  # In a vocabulary; and read of a cell. Pairs have MAX_WORDS too.
+MAX_WORDS, MAX_LENGTH = (
+    30_000,
+    256,
+)  # In a vocabulary; and read of a cell. Pairs have MAX_WORDS too.
 _FEWEST_TEXTS = 20
 _PHRASES = 0.25  # The share of a column's texts that must have several words.
 _RARE = 0.1  # The share of its rows that must have a text too rare to be a category.

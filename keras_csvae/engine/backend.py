@@ -1,17 +1,19 @@
 """The few things that TensorFlow and JAX spell differently."""
 
+import gc
 import itertools
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any, TypeAlias
 
 import joblib
 import keras
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from csvae_core import interrupts
 from keras_csvae import internals
@@ -58,7 +60,7 @@ class Program:
         places = [getattr(leaf, "sharding", None) for leaf in leaves] if ON_JAX else []
         signature = (paths, *(tuple(leaf.shape) for leaf in leaves), *places)
         if (trace := self._traces.get(signature)) is None:
-            with _tracing, interrupts.remembered():
+            with _tracing, interrupts.remembered(), _without_garbage_collection():
                 trace = self._traces[signature] = self._find_trace(signature, arguments)
         return partial(trace, *(arguments if ON_JAX else leaves))
 
@@ -76,6 +78,28 @@ class Program:
             if next(_evictions) % _MAX_SHARED_TRACES == 0:
                 _clear_backend_caches()
         return trace
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Tracing makes so many objects that Python would search all of TensorFlow's for cycles."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS's threads spin long after a small product, and take a third of the cores from XLA."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _clear_backend_caches() -> None:

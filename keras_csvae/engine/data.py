@@ -143,9 +143,7 @@ class Blocks:
         merge_copies: bool = False,
     ) -> None:
         width = len(schema.used) + schema.words
-        self._count = math.ceil(
-            max(1, source.rows / BLOCK_ROWS, source.rows * width / BLOCK_CELLS)
-        )
+        self._count = math.ceil(max(1, source.rows / BLOCK_ROWS, source.rows * width / BLOCK_CELLS))
         self.whole: Rows | None = None
         self._folder = None if source.whole is not None else tempfile.TemporaryDirectory()
         self._weights: np.ndarray | None = None  # Of every row, once some have been merged away.

@@ -73,7 +73,9 @@ def batch_at(
     size = rows.shape[-1]
     real = ops.cast(np.arange(size, dtype=np.float32) < counts, "float32")
     share = real * (size / ops.maximum(counts, 1.0))  # So that a plain mean ignores the padding.
-    cells = {name: ops.take(column, rows, axis=0) for name, column in table.items() if name != STATISTICS}
+    cells = {
+        name: ops.take(column, rows, axis=0) for name, column in table.items() if name != STATISTICS
+    }
     x = {name: cells[name] for name in (NUMERIC, CODES) if name in cells}
     if STATISTICS in table:
         _, members, width = table[STATISTICS].shape
@@ -131,7 +133,9 @@ class Feed:
         self._keep(0, self._weighed(first))
 
         rows = blocks.counts.sum()
-        self.batch_size = batch_size or next(size for most, size in _BATCH_SIZES.items() if rows < most)
+        self.batch_size = batch_size or next(
+            size for most, size in _BATCH_SIZES.items() if rows < most
+        )
         longest = max(len(self._order(self._cache[0], m, None)) for m in range(len(first.members)))
         slack = 1 if len(blocks) == 1 else 1.02  # Blocks differ a little in size.
         self.steps_per_block = math.ceil(slack * longest / self.batch_size)
@@ -219,7 +223,7 @@ class Feed:
         """The epoch's batches, a block at a time. Another `salt` gives other batches and noise."""
         steps, size = self.steps_per_block, self.batch_size
         first = epoch * self.blocks_per_epoch
-        for index in np.arange(first, first + self.blocks_per_epoch) % len(self.blocks):
+        for index in (n % len(self.blocks) for n in range(first, first + self.blocks_per_epoch)):
             block, members = self.block(index), []
             for member in range(len(block.members)):
                 random = np.random.default_rng([self.seed, salt, epoch, index, member])
@@ -231,7 +235,9 @@ class Feed:
                 counts = total // steps + (np.arange(steps) < total % steps)
                 slots = (np.cumsum(counts) - counts)[:, None] + np.arange(size)
                 keys = random.integers(2**31, size=steps)
-                members.append((order.take(slots, mode="wrap"), counts, keys, np.full(steps, member)))
+                members.append(
+                    (order.take(slots, mode="wrap"), counts, keys, np.full(steps, member))
+                )
             parts = (np.stack(part, axis=1, dtype=np.int32) for part in zip(*members, strict=True))
             yield block.table, Steps(*parts)
 

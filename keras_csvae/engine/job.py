@@ -14,7 +14,6 @@ from keras_csvae.engine.calibration import Calibration
 from keras_csvae.engine.feed import Arrays, Feed
 from keras_csvae.engine.schedule import Schedule
 
-
 _OPEN_ENDED = 10**9
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
-from threadpoolctl import threadpool_limits
 
 from csvae_core.errors import InputError
 from keras_csvae.engine import backend
@@ -100,8 +99,7 @@ class Lbfgs:
         wave = self._wave
         if not self._paths:
             self._first_epoch = epoch
-            with threadpool_limits(1):  # BLAS threads only fight XLA's over vectors this short.
-                self._paths = [self._solve(*pair) for pair in enumerate(wave.weights())]
+            self._paths = [self._solve(*pair) for pair in enumerate(wave.weights())]
         points = [path[min(epoch - self._first_epoch, len(path) - 1)] for path in self._paths]
         wave.set_weights(np.stack([weights for _, weights in points]))
         yield wave.jobs[0].feed.steps, {"loss": sum(loss for loss, _ in points) / len(wave.owners)}

@@ -19,7 +19,7 @@ _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Keras's.
 _SCHEDULED_BETA_2 = 0.99
 _MUON_PACE = 4.0  # Its rate, as a multiple of Adam's.
 # Odd polynomials that, one after another, take singular values from 0.02 up to about 1.
-_NEWTON_SCHULZ = ((8.205, -23.6, 17.3), (4.07, -2.86, 0.518), (3.91, -2.8, 0.53))
+_NEWTON_SCHULZ = np.array([[8.205, -23.6, 17.3], [4.07, -2.86, 0.518], [3.91, -2.8, 0.53]], "f")
 _HIDDEN_KERNEL = re.compile(r"(^|/)(encoder_\d+|decoder_\d+|posterior)/kernel$")
 
 # Given Adam's step and Nesterov's momentum, the step to take.
@@ -30,16 +30,28 @@ def is_hidden_kernel(variable: keras.Variable) -> bool:
     return len(variable.shape) == 3 and bool(_HIDDEN_KERNEL.search(variable.path))
 
 
-def muon_step(momentum: Tensor) -> Tensor:
-    """Each member's matrix with its singular values made about equal (Jordan and others, 2024)."""
-    _, inputs, units = momentum.shape
-    x = momentum * ops.rsqrt(ops.sum(momentum * momentum, axis=(1, 2), keepdims=True) + 1e-20)
-    for linear, cubic, quintic in _NEWTON_SCHULZ:
-        transposed = ops.transpose(x, (0, 2, 1))
-        gram = ops.matmul(transposed, x) if units < inputs else ops.matmul(x, transposed)
-        factor = cubic * gram + quintic * ops.matmul(gram, gram)
-        x = linear * x + (ops.matmul(x, factor) if units < inputs else ops.matmul(factor, x))
-    return x * (_MUON_PACE * math.sqrt(max(1, units / inputs)))
+def muon_steps(momentums: list[Tensor]) -> list[Tensor]:
+    """Each member's matrices with their singular values made about equal (Jordan and others, 2024).
+
+    One loop serves them all, since written out it would take a quarter of the compiling.
+    """
+
+    def iterate(number: Tensor, matrices: list[Tensor]) -> list[Tensor]:
+        coefficients = ops.unstack(ops.convert_to_tensor(_NEWTON_SCHULZ)[number])
+        return [_polynomial(matrix, *coefficients) for matrix in matrices]
+
+    start = [m * ops.rsqrt(ops.sum(m * m, axis=(1, 2), keepdims=True) + 1e-20) for m in momentums]
+    ends = ops.fori_loop(0, len(_NEWTON_SCHULZ), iterate, start) if start else []
+    return [end * (_MUON_PACE * math.sqrt(max(1, end.shape[2] / end.shape[1]))) for end in ends]
+
+
+def _polynomial(x: Tensor, linear: Tensor, cubic: Tensor, quintic: Tensor) -> Tensor:
+    """Of the singular values, by way of the smaller Gram matrix."""
+    is_tall, transposed = x.shape[1] > x.shape[2], ops.transpose(x, (0, 2, 1))
+    gram = transposed @ x if is_tall else x @ transposed
+    identity = np.eye(gram.shape[-1], dtype=np.float32)
+    factor = linear * identity + cubic * gram + quintic * (gram @ gram)
+    return x @ factor if is_tall else factor @ x
 
 
 def adamw(
@@ -124,10 +136,14 @@ class CosineAdamW(keras.optimizers.Optimizer):
             rate=rate,
             decay=decay,
             clock=clock,
-            steer=(lambda _, nesterov: muon_step(nesterov)) if is_steered else None,
+            steer=(lambda _, nesterov: muon_steps([nesterov])[0]) if is_steered else None,
         )
         for state, value in zip(states, updated, strict=True):
             self.assign(state, ops.reshape(value, state.shape))
 
     def get_config(self) -> dict[str, Any]:
-        return {"learning_rate": super().get_config()["learning_rate"], "name": self.name, "muon": self.muon}
+        return {
+            "learning_rate": super().get_config()["learning_rate"],
+            "name": self.name,
+            "muon": self.muon,
+        }

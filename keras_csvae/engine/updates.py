@@ -12,7 +12,7 @@ from keras_csvae import internals
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.layout import Layout
-from keras_csvae.engine.optimizer import CosineAdamW, Steer, adamw, is_hidden_kernel, muon_step
+from keras_csvae.engine.optimizer import CosineAdamW, Steer, adamw, is_hidden_kernel, muon_steps
 from keras_csvae.engine.wave import Wave
 
 State = list[Tensor]
@@ -59,7 +59,12 @@ class Update(Protocol):
 
 
 def adamw_step(
-    weights: Tensor, gradient: Tensor, state: State, rate: Tensor, decay: Tensor, steer: Steer | None = None
+    weights: Tensor,
+    gradient: Tensor,
+    state: State,
+    rate: Tensor,
+    decay: Tensor,
+    steer: Steer | None = None,
 ) -> tuple[Tensor, State]:
     """`adamw` on a state of the two moments and the clock."""
     momentum, velocity, clock = state
@@ -75,7 +80,9 @@ class BuiltInUpdate:
     It may go on from a `CosineAdamW`. Pretraining is by Adam alone, with no decay.
     """
 
-    def __init__(self, wave: Wave, optimizer: CosineAdamW | None, *, pretraining: bool = False) -> None:
+    def __init__(
+        self, wave: Wave, optimizer: CosineAdamW | None, *, pretraining: bool = False
+    ) -> None:
         self._wave, self._optimizer, self._pretraining = wave, optimizer, pretraining
         self.key = "muon" if wave.jobs[0].solver == "muon" and not pretraining else "adamw"
 
@@ -140,10 +147,10 @@ class BuiltInUpdate:
 
     def _with_muon(self, adam_step: Tensor, nesterov: Tensor) -> Tensor:
         layout = self._wave.trained
-        return layout.pack_tensors(
-            muon_step(momentum) if is_hidden_kernel(variable) else step
-            for (variable, step), momentum in zip(layout.pairs(adam_step), layout.unpack(nesterov), strict=True)
-        )
+        hidden = [n for n, variable in enumerate(layout.variables) if is_hidden_kernel(variable)]
+        steps, momentums = dict(enumerate(layout.unpack(adam_step))), layout.unpack(nesterov)
+        steps.update(zip(hidden, muon_steps([momentums[n] for n in hidden]), strict=True))
+        return layout.pack_tensors(steps.values())
 
 
 def _constrained(layout: Layout, weights: Tensor) -> Tensor:

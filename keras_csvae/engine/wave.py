@@ -74,6 +74,7 @@ class Wave:
     def __enter__(self) -> Self:
         self._exits = ExitStack()
         self._exits.enter_context(interrupts.remembered())
+        self._exits.enter_context(backend.one_blas_thread())
         self._exits.callback(self._pool.shutdown, cancel_futures=True)
         return self
 
@@ -225,7 +226,7 @@ class Wave:
         numbers = np.arange(len(rows)) - self._starts[self.owners]
         cells = [
             self.jobs[owner].feed.unseen_inputs(own, member)
-            for owner, own, member in zip(self.owners, rows, numbers, strict=True)
+            for owner, own, member in zip(self.owners.tolist(), rows, numbers, strict=True)
         ]
         pieces = [
             backend.to_device(list(_pieces([cells[m] for m in s.members], length, size)), s.device)

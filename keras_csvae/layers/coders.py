@@ -10,7 +10,14 @@ from keras import ops
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.layers.embedding import WaveEmbedding
-from keras_csvae.layers.members import MemberDense, MemberLayer, Shape, SplitDense, side_by_side, with_member_axis
+from keras_csvae.layers.members import (
+    MemberDense,
+    MemberLayer,
+    Shape,
+    SplitDense,
+    side_by_side,
+    with_member_axis,
+)
 from keras_csvae.layers.noise import Noise
 from keras_csvae.layers.per_member import PerMember
 from keras_csvae.layers.thresholds import Thresholds

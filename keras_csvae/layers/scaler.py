@@ -16,7 +16,7 @@ from keras_csvae.layers.curves import RANGES, Curves
 from keras_csvae.layers.inputs import encoded_cells, is_encoded, members_of
 from keras_csvae.layers.members import side_by_side, with_member_axis
 from keras_csvae.layers.noise import Noise
-from keras_csvae.layers.statistics import Addresses, ClassStatistics, coded_columns
+from keras_csvae.layers.statistics import Addresses, ClassStatistics, coded_columns, coded_numbers
 
 _INDICATOR_GAIN = 0.7
 
@@ -60,7 +60,7 @@ class Scaler(Curves):
         if dates_of(schema):
             self.calendar = Calendar("calendar", schema)
             self.width, time_slots = self.width + self.calendar.width, self.calendar.sizes(schema)
-        if time_slots or coded_columns(schema):
+        if time_slots or coded_columns(schema) or coded_numbers(schema):
             self.statistics = ClassStatistics(schema, time_slots, members, hold_out=hold_out)
             self.width += self.statistics.width
 

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, Code
+from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, UNSEEN, Code
+from csvae_core.columns.numbers import Number
 from csvae_core.columns.texts import FIRST_WORD, NO_WORD, Text
 from csvae_core.schema import Schema
-from csvae_core.tables.rows import CODES, WORDS
+from csvae_core.tables.rows import CODES, NUMERIC, WORDS
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.folds import fold_count
@@ -29,7 +30,8 @@ class Addresses(NamedTuple):
     """Each is [members or 1, rows, any].
 
     Attributes:
-        slots: rows of `ClassStatistics.table`, one for each code and key of the calendar.
+        slots: rows of `ClassStatistics.table`, one for each code, number that acts as a code, and
+            key of the calendar.
         terms: for each text column, rows of its table: words, then pairs. `NO_WORD` pads them.
         scales: for each text column, 1 / the root of the number of words.
     """
@@ -41,6 +43,10 @@ class Addresses(NamedTuple):
 
 def coded_columns(schema: Schema) -> dict[int, Code]:
     return {at: c for at, c in enumerate(schema.categorical) if isinstance(c, Code)}
+
+
+def coded_numbers(schema: Schema) -> dict[int, Number]:
+    return {at: c for at, c in enumerate(schema.numeric) if isinstance(c, Number) and c.code_slots}
 
 
 def length_feature(scale: Tensor) -> Tensor:
@@ -90,18 +96,23 @@ class ClassStatistics(Constants):
         self, schema: Schema, time_slots: Sequence[int], members: int, *, hold_out: bool
     ) -> None:
         super().__init__("statistics")
-        codes = coded_columns(schema)
-        self.places = tuple(codes)
+        codes, numbers = coded_columns(schema), coded_numbers(schema)
+        self.places, self.number_places = tuple(codes), tuple(numbers)
         self.parts = tuple((place, part.start, part.stop) for _, place, part in schema.texts)
         self.scores = 1 if schema.classes == 2 else min(schema.classes, _MOST_SCORES)
         self.scores = self.scores or _UNLABELLED_SCORES
         self.lanes = fold_count(members) + (not hold_out)
         self.readers, self.first_lane = (members, 0) if hold_out else (1, self.lanes - 1)
-        sizes = [*(FIRST_CATEGORY + len(c.categories) for c in codes.values()), *time_slots]
+        sizes = [FIRST_CATEGORY + len(column.categories) for column in codes.values()]
+        sizes += [*(FIRST_CATEGORY + column.code_slots for column in numbers.values()), *time_slots]
         self.width = len(sizes) * (self.scores + 1) + len(self.parts) * (2 * self.scores + 1)
         ends = np.cumsum(sizes)[None, None]
         table = np.zeros((self.lanes, sum(sizes), self.scores + 1), np.float32)
         self.create({"starts": ends - sizes, "ends": ends, "table": table})
+        if numbers:
+            low, high = schema.ranges()[:, None, None, list(numbers)]
+            slots = [[[column.code_slots for column in numbers.values()]]]
+            self.create({"low": low, "high": high, "modulus": slots})
         self.texts = [
             WordTable(f"words_{n}", column, self.lanes, 2 * self.scores)
             for n, (column, _, _) in enumerate(schema.texts, 1)
@@ -109,11 +120,13 @@ class ClassStatistics(Constants):
 
     def features_of_time(self, key: int) -> list[int]:
         """Which features come from a key of the calendar."""
-        start = (len(self.places) + key) * (self.scores + 1)
+        start = (len(self.places) + len(self.number_places) + key) * (self.scores + 1)
         return list(range(start, start + self.scores + 1))
 
     def addresses(self, cells: Mapping[str, Tensor], time_slots: list[Tensor]) -> Addresses:
         parts = time_slots
+        if self.number_places:
+            parts = [self._number_codes(cells[NUMERIC]), *parts]
         if self.places:
             codes = ops.take(cells[CODES], np.array(self.places, np.int32), axis=-1)
             parts = [ops.cast(codes, "float32"), *parts]
@@ -126,6 +139,17 @@ class ClassStatistics(Constants):
             terms.append(text.terms(ids))
             scales.append(1 / ops.sqrt(ops.maximum(count, 1.0)))
         return Addresses(ops.cast(slots, "int32"), terms, scales)
+
+    def _number_codes(self, numeric: Tensor) -> Tensor:
+        values = ops.take(numeric, np.array(self.number_places, np.int32), axis=-1)
+        is_blank, low = ops.isnan(values), self.low.value
+        values = ops.where(is_blank, low, values)
+        is_known = (values >= low) & (values <= self.high.value)
+        distance = ops.cast(ops.where(is_known, values - low, 0.0), "int32")
+        slots = ops.cast(ops.mod(distance, ops.cast(self.modulus.value, "int32")), "float32")
+        return ops.where(
+            is_blank, float(BLANK), ops.where(is_known, FIRST_CATEGORY + slots, float(UNSEEN))
+        )
 
     def look_up(self, addresses: Addresses) -> Tensor:
         """Each member's features, [readers, rows, width]."""

@@ -168,7 +168,11 @@ class CSVAE(TableClassifier):
         """
         rules = tuple(self.record.rules) if rules is None else rules
         numeric, codes, faults = self.generator.rows_from(
-            noise, label, lambda latent: self.decoder(latent)[1][..., : self.scaler.cell_width], self.scaler, rules
+            noise,
+            label,
+            lambda latent: self.decoder(latent)[1][..., : self.scaler.cell_width],
+            self.scaler,
+            rules,
         )
         made = {key: x for key, x in ((NUMERIC, numeric), (CODES, codes)) if x.shape[-1]}
         logs = ops.take(ops.log_softmax(self.member_logits(made)), label, axis=-1)

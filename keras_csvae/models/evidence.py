@@ -8,7 +8,6 @@ from scipy import sparse
 from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
 
 from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import FEWEST_ROWS
@@ -92,7 +91,7 @@ def word_weights(
 
     with (
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-        threadpool_limits(1),
+        backend.one_blas_thread(),
         ThreadPoolExecutor(backend.cores()) as pool,
     ):
         return np.stack(list(pool.map(fit, subsets)))

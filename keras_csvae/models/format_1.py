@@ -23,7 +23,9 @@ _UNKNOWN_DIGEST = -1  # The summary is of the file's weights, which are yet to b
 
 def settings(saved: Mapping[str, Any]) -> dict[str, Any]:
     """There were no thresholds, and an SDAE's corruption was always absolute."""
-    return {**saved, "thresholds": 0} | ({"relative_corruption": False} if "corruption" in saved else {})
+    return {**saved, "thresholds": 0} | (
+        {"relative_corruption": False} if "corruption" in saved else {}
+    )
 
 
 def build_state(state: Mapping[str, Any]) -> dict[str, Any]:

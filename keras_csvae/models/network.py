@@ -149,7 +149,10 @@ class Network(keras.Model):
         self.build((None, len(self.schema.columns)))
         if not all(layer.built for layer in internals.sublayers(self)):
             schema = self.schema
-            numeric, words = np.zeros((2, len(schema.numeric)), "f"), np.zeros((2, schema.words), "i")
+            numeric, words = (
+                np.zeros((2, len(schema.numeric)), "f"),
+                np.zeros((2, schema.words), "i"),
+            )
             codes = np.zeros((2, len(schema.categorical)), np.int32)
             self(Rows.of(numeric, codes, words=words).inputs())
         if not self.trainable:

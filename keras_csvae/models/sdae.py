@@ -172,7 +172,8 @@ class SDAE(TableClassifier):
             seed=self.seed,
             epochs=epochs,
             batch_size=batch_size or settings.batch_size,
-            statistics=self.scaler.statistics and OutOfFold.of_layer(self.scaler, self.members, may_have_seen=False),
+            statistics=self.scaler.statistics
+            and OutOfFold.of_layer(self.scaler, self.members, may_have_seen=False),
         )
         job = Job(self, feed, stages, self.hyperparameters(), "adamw", settings.learning_rate, 0.0)
         with Wave([job], split=driver.can_split(job)) as wave:

@@ -198,10 +198,11 @@ def _merged(tuner: WaveTuner, trials: list[Trial]) -> TableEstimator:
     first, *rest = estimators = [tuner.estimator_for(trial) for trial in trials]
     if not rest:
         return first
+    members = first.members_for(len(tuner.experiment.table))
     values = {
-        name: np.concatenate([np.broadcast_to(getattr(e, name), e.members) for e in estimators])
+        name: np.concatenate([np.broadcast_to(getattr(e, name), members) for e in estimators])
         for name in _PER_MEMBER
     }
     return first.set_params(
-        members=first.members * len(trials), **{k: tuple(v.tolist()) for k, v in values.items()}
+        members=members * len(trials), **{k: tuple(v.tolist()) for k, v in values.items()}
     )
