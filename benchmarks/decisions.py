@@ -24,7 +24,7 @@ def churn(folder):
     )
     models = {
         "CSVAE": CSVAEClassifier(random_state=0),
-        "CatBoost": peers.catboost(),
+        "CatBoost": peers.CatBoost(),
         "small LightGBM": small,
     }
     rows = {

@@ -11,7 +11,7 @@ from keras_csvae import CSVAEClassifier
 
 def main():
     options = arguments(__doc__, tables=tables.SUITE, models=["CSVAE", "CSVAE again", "CatBoost"])
-    makers = {"CSVAE": CSVAEClassifier, "CSVAE again": CSVAEClassifier, "CatBoost": peers.catboost}
+    makers = {"CSVAE": CSVAEClassifier, "CSVAE again": CSVAEClassifier, "CatBoost": peers.CatBoost}
     rows = {}
     for name in options.tables:
         data = tables.load(options.data, name)

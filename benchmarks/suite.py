@@ -9,7 +9,8 @@ from keras_csvae import CSVAEClassifier
 
 MODELS = {
     "CSVAE": CSVAEClassifier,
-    "CatBoost": peers.catboost,
+    "CatBoost": peers.CatBoost,
+    "bagged CatBoost": peers.BaggedCatBoost,
     "LightGBM": peers.lightgbm,
     "SMOTE + LightGBM": peers.smote_lightgbm,
     "balanced forest": peers.balanced_forest,

@@ -112,7 +112,8 @@ class Job:
         if feed.follows_loss:
             totals = np.bincount(feed.folds.judged.labels, feed.folds.judged.weights)
             constant_loss = float(entr(totals / totals.sum()).sum())
-        self.schedule = Schedule(feed.epochs, feed.steps, constant_loss, self.deadline)
+        passes = feed.blocks_per_epoch / len(feed.blocks)
+        self.schedule = Schedule(feed.epochs, feed.steps, passes, constant_loss, self.deadline)
 
     @property
     def scheduled_steps(self) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 # The loss is level when the mean of its last third is lower than that of the third before by
 # less than this share of what is at stake: the loss, or its gain on a constant if that is less.
 _TOLERANCE = 0.02
+_TOLERANCE_A_PASS = 1 / 300  # More is asked of each further pass over the same rows.
 _LEAST_STAKE = 0.02  # Of a constant's loss, or a perfect or useless model would never be level.
 _WINDOW_STEPS, _FEWEST_STEPS = 40, 200
 _PATIENCE_WITH_TIME = 4  # A user who gives a time limit would rather have it used.
@@ -25,6 +26,7 @@ class Schedule:
     Attributes:
         epochs: the most that there may be.
         steps: in an epoch.
+        passes: over the table, in an epoch.
         constant_loss: the log loss of the class shares. None keeps to `epochs` whatever the loss.
         deadline: by `time.monotonic`.
         cooling: the epochs of the cooldown, once it has been decided on.
@@ -32,6 +34,7 @@ class Schedule:
 
     epochs: int
     steps: int
+    passes: float
     constant_loss: float | None
     deadline: float = math.inf
     cooling: range = range(0)
@@ -74,5 +77,6 @@ class Schedule:
         # Some patterns take a while to be found, so a loss that is merely flat gets longer.
         if len(losses) * self.steps < _FEWEST_STEPS and recent < best + stake:
             return False
-        tolerance = 0 if math.isfinite(self.deadline) else _TOLERANCE
+        tolerance = _TOLERANCE + _TOLERANCE_A_PASS * self.passes * len(losses)
+        tolerance = 0 if math.isfinite(self.deadline) else tolerance
         return bool(np.mean(losses[-2 * window : -window]) - recent < tolerance * stake)
