@@ -162,10 +162,8 @@ class Category(Column):
             self.code(cell): cell for cell in real if is_categorical or not isinstance(cell, str)
         }
         typed.pop(UNSEEN, None)
-        cells = [
-            typed.get(code, cell) for code, cell in zip(self.encode(decoded), decoded, strict=True)
-        ]
-        return pd.Series(cells, dtype=like.dtype)
+        cells = map(typed.get, self.encode(decoded).tolist(), decoded.tolist())
+        return pd.Series(list(cells), dtype=like.dtype)
 
 
 @dataclass(frozen=True)

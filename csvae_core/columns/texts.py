@@ -107,10 +107,18 @@ class Text(Code):
 
     def decode_words(self, codes: np.ndarray, ids: np.ndarray) -> pd.Series:
         """A known whole cell as it is, and any other as its known words."""
-        cells, words = self.decode(codes).astype(object), np.array(["", "", *self.words], object)
-        for row in np.flatnonzero(codes == UNSEEN):
-            cells.iat[row] = " ".join(filter(None, words[ids[row]])) or None
-        return cells
+        cells, is_free = self.decode(codes).to_numpy(object, copy=True), codes == UNSEEN
+        words = np.array(["", "", *self.words], object)[ids[is_free]].tolist()
+        cells[is_free] = [" ".join(filter(None, own)) or None for own in words]
+        return pd.Series(cells.tolist(), dtype="category" if self.dtype == "category" else None)
+
+    def cast(self, decoded: pd.Series, like: pd.Series) -> pd.Series:
+        """A categorical column has no place for a new text, and keeps its real ones there."""
+        if not isinstance(like.dtype, pd.CategoricalDtype):
+            return decoded.astype(like.dtype)
+        decoded = decoded.astype(object)
+        is_listed = decoded.isna() | decoded.isin(like.dtype.categories)
+        return decoded.where(is_listed, like.astype(object)).astype(like.dtype)
 
 
 def _rows_having(items: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> pd.Series:

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from csvae_core.columns.categories import BLANK, FIRST_CATEGORY
-from csvae_core.columns.numbers import LARGEST
+from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, UNSEEN
+from csvae_core.columns.numbers import LARGEST, Number
 from csvae_core.schema import Schema
 from csvae_core.tables.rows import Rows
 
@@ -22,20 +22,26 @@ class Cells:
 
     Attributes:
         values: [rows, columns]. NaN stands for a blank, an unseen category or an infinity.
+            All free text that is no known cell is one value.
         numbers: how many of the columns, from the first, are numbers.
         origins: what encoding subtracted from each number.
     """
 
     def __init__(self, rows: Rows, schema: Schema) -> None:
+        least = np.full(len(schema.categorical), FIRST_CATEGORY)
+        least[[place for _, place, _ in schema.texts]] = UNSEEN
         parts = [
             np.where(np.abs(rows.numeric) < LARGEST, rows.numeric, np.nan),
-            np.where(rows.codes >= FIRST_CATEGORY, rows.codes, np.nan),
+            np.where(rows.codes >= least, rows.codes, np.nan),
             np.isnan(rows.numeric),
             rows.codes == BLANK,
         ]
         self.values = np.asfortranarray(np.hstack(parts, dtype=np.float32))
         self.numbers, self._used = len(schema.numeric), len(schema.used)
         self.origins = schema.offsets
+        self._coded = {
+            at for at, c in enumerate(schema.numeric) if isinstance(c, Number) and c.code_slots
+        }
         self.whole = np.array([column.whole for column in schema.numeric], bool)
         self.low, self.high = np.fmin.reduce(self.values), np.fmax.reduce(self.values)
         self.varied = np.flatnonzero(self.low < self.high)
@@ -45,6 +51,9 @@ class Cells:
 
     def is_text(self, column: int) -> bool:
         return self.numbers <= column < self._used
+
+    def holds_codes(self, column: int) -> bool:
+        return self.is_text(column) or column in self._coded
 
     @cached_property
     def levels(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:

@@ -11,6 +11,7 @@ from csvae_core.rules.kinds import Bands, Exclusion, Levels, Lookup, OneHot
 from csvae_core.tables.blur import COMMON_ROWS, power_of_ten_below
 
 _MOST_LEVELS, _MOST_BANDS, _MOST_PAIRED, _MOST_PAIRS = 1000, 30, 30, 200
+_MOST_PAIRED_LEVELS = 100  # Of a column, the commonest. The others would seldom meet anyway.
 _SEARCHED_CELLS = 100_000_000  # Each key may take a pass over the table.
 _MOST_TARGETS = 400  # Of all lookups together, since each slows generation a little.
 
@@ -52,12 +53,12 @@ def find_lookups(
     cells: Cells, one_hots: Sequence[OneHot]
 ) -> tuple[list[Levels], list[Bands], list[Lookup]]:
     """Lookups come finest key first, so that a town sets its region before that sets the tax."""
-    keys = [key for key, (_, n) in cells.levels.items() if n.max() >= COMMON_ROWS]
-    keys.sort(key=lambda key: (not cells.is_text(key), len(cells.levels[key][0])))
+    keys = [k for k, (_, n) in cells.levels.items() if n.max() >= COMMON_ROWS or cells.is_text(k)]
+    keys.sort(key=lambda key: (not cells.holds_codes(key), len(cells.levels[key][0])))
     keys = keys[: _SEARCHED_CELLS // max(1, len(cells) * len(cells.varied))]
-    keys.sort(key=lambda key: (-len(cells.levels[key][0]), cells.levels[key][1].min()))
     groups = [_Groups(cells, key) for key in keys]
-    groups = [group for group in groups if group.is_named.sum() <= _MOST_LEVELS]
+    groups = [g for g in groups if cells.holds_codes(g.key) or g.is_named.sum() <= _MOST_LEVELS]
+    groups.sort(key=lambda g: (-g.is_named.sum(), not cells.holds_codes(g.key), g.counts.min()))
     bands = [rule for group in groups if (rule := _bands(group))]
     known = {(rule.number, rule.target) for rule in bands}
     known |= {pair for rule in one_hots for pair in itertools.permutations(rule.columns, 2)}
@@ -104,6 +105,8 @@ def _entries(
         is_named = group.is_named & ((holding >= COMMON_ROWS) | (target >= cells.numbers))
         if (is_fixed | (filled == 0)).all() and is_beyond_chance(log_chances.sum(), pairs):
             determined.append(target)
+            if cells.is_text(group.key) and np.array_equal(filled, group.counts):
+                is_named = group.is_named  # A sample may have few of a code's five rows.
             is_safe &= is_named | (filled == 0)
         else:
             is_fixed &= is_beyond_chance(log_chances, pairs * group.is_named.sum())
@@ -147,7 +150,13 @@ def find_exclusions(cells: Cells, lookups: Sequence[Lookup]) -> Iterator[Exclusi
     """Pairs of values that never meet, where neither leaves the other only one value."""
     columns = [c for c, (v, _) in cells.levels.items() if cells.is_text(c) or 2 < len(v) <= 10]
     columns = sorted(columns, key=lambda column: not cells.is_text(column))[:_MOST_PAIRED]
-    places = {c: cells.levels[c][0].searchsorted(cells.values[:, c]) for c in columns}
+    paired, places = {}, {}
+    for column in columns:
+        levels, counts = cells.levels[column]
+        paired[column] = np.sort(levels[np.argsort(-counts, kind="stable")[:_MOST_PAIRED_LEVELS]])
+        values = cells.values[:, column]
+        known = np.where(np.isin(values, paired[column]), values, np.nan)
+        places[column] = paired[column].searchsorted(known)
     fixed = {
         (rule.key, level, target)
         for rule in lookups
@@ -156,7 +165,7 @@ def find_exclusions(cells: Cells, lookups: Sequence[Lookup]) -> Iterator[Exclusi
         if value is not None and target in places
     }
     for first, second in itertools.combinations(columns, 2):
-        levels, other_levels = cells.levels[first][0], cells.levels[second][0]
+        levels, other_levels = paired[first], paired[second]
         shape = (len(levels) + 1, len(other_levels) + 1)  # A NaN sorts to the extra place.
         both = np.bincount(places[first] * shape[1] + places[second], minlength=shape[0] * shape[1])
         both = both.reshape(shape)[:-1, :-1]

@@ -1,7 +1,7 @@
 """New rows of a class, from a trained decoder and a few statistics of that class."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,10 @@ from csvae_core.tables.blur import COMMON_ROWS, blurred
 from csvae_core.tables.rows import Rows
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
+from keras_csvae.layers.calendar import dates_of
+from keras_csvae.layers.clock import Clock, hours_of_week
 from keras_csvae.layers.curves import rise
+from keras_csvae.layers.decks import Decks, Hand, needs_decks
 from keras_csvae.layers.members import Constants
 from keras_csvae.layers.repair import Draft
 from keras_csvae.layers.scaler import Scaler, indicator_codes
@@ -36,10 +39,11 @@ class Generator(Constants):
 
     A latent draw is decoded, and given as much noise as the decoder fails to explain. That sets
     how columns vary together. Each number is then moved to the same quantile of the class's own
-    values, so skew, spikes at zero and the range come out as in the data.
+    values, so skew, spikes at zero and the range come out as in the data. Codes, words, hours and
+    weekdays come from `Decks`.
 
     No statistic is one row's value. The quantiles are rounded, and a small class has none of its
-    own: only a rough place and spread among the values of all classes.
+    own: only a rough place and spread among the values of all classes, and the decks of all rows.
     """
 
     in_graph = False
@@ -61,17 +65,29 @@ class Generator(Constants):
         self.create({key: np.zeros((members, classes, *s)) for key, s in shapes.items()})
         self.latent, self.numbers, self.flags = latent, scaler.numbers, scaler.flags
         self._keys = tuple(shapes)
+        self.decks = Decks(members, classes, scaler.schema) if needs_decks(scaler.schema) else None
 
     def adapt(
-        self, rows: Rows, trained_on: np.ndarray, encoded: Sequence[np.ndarray], scaler: Scaler
+        self,
+        rows: Rows,
+        trained_on: np.ndarray,
+        encoded: Sequence[np.ndarray],
+        scaler: Scaler,
+        sample: Rows,
     ) -> None:
-        """`trained_on` is [members, rows]: a member's statistics use only its own training rows."""
+        """
+        Args:
+            trained_on: [members, rows]. A member's statistics use only its own training rows.
+            encoded: the rows' features, latent means and decoded features.
+            sample: the rows that `rows` were chosen from.
+        """
         features, latents, decoded = encoded
         arrays = {key: np.zeros(getattr(self, key).shape, np.float32) for key in self._keys}
         arrays["cluster_starts"] += 2  # Clusters that are not used are never drawn.
         raised = features[0, :, self.numbers :] > scaler.shift.numpy()[0]
         fill, random = scaler.fill.numpy()[0], np.random.default_rng(0)
         noise = random.standard_normal((len(rows), self.numbers + self.flags), np.float32)
+        clusters = {}
         for member, label in np.ndindex(arrays["rows"].shape):
             subset = np.flatnonzero(trained_on[member] & (rows.labels == label))
             if len(subset) < FEWEST_ROWS:
@@ -85,7 +101,9 @@ class Generator(Constants):
                 everyone = rows.numeric[trained_on[member]]
                 quantiles = _borrowed_quantiles(rows.numeric[subset], everyone)
             else:
-                output = self._fit_clusters(found, *encoding, noise[subset], random)
+                groups = _clusters(encoding[0], random)
+                clusters[member, label] = [subset[group] for group in groups]
+                output = self._fit_clusters(found, *encoding, noise[subset], groups)
                 quantiles = blurred(_ordered(rows.numeric[subset]), _LEVELS)
                 found["decoded_quantiles"][:] = _order_statistics(output[:, : self.numbers])
             blanks = raised[subset, : self.flags].sum(axis=0)
@@ -99,6 +117,15 @@ class Generator(Constants):
             found["seen"][:] = raised[trained_on[member] if is_small else subset].any(axis=0)
             found["rows"][...] = len(subset)
         self.update(arrays)
+        if self.decks is not None:
+            stock = self.decks.stock(rows, _hours(rows, scaler.schema), sample, scaler.schema)
+            cards = np.zeros(self.decks.cards.shape, np.float32)
+            for member in np.flatnonzero(trained_on.any(axis=1)):
+                everyone = np.flatnonzero(trained_on[member])
+                cards[member] = self.decks.filled(stock, [everyone], random)
+            for key, groups in clusters.items():
+                cards[key] = self.decks.filled(stock, groups, random, cards[key])
+            self.decks.update({"cards": cards})
 
     def _fit_small_class(
         self,
@@ -132,11 +159,11 @@ class Generator(Constants):
         features: np.ndarray,
         decoded: np.ndarray,
         noise: np.ndarray,
-        random: np.random.Generator,
+        groups: Sequence[np.ndarray],
     ) -> np.ndarray:
         """Fill in one class's Gaussians, and return its rows as generation would decode them."""
         output, start = np.empty_like(noise), 0
-        for index, subset in enumerate(_clusters(latents, random)):
+        for index, subset in enumerate(groups):
             variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(latents[subset].T)))
             residuals = features[subset] - decoded[subset]
             mean, spread = residuals.mean(axis=0), residuals.std(axis=0)[: noise.shape[1]]
@@ -148,7 +175,8 @@ class Generator(Constants):
         return output
 
     def noise_width(self, schema: Schema) -> int:
-        return int(self.latent + self.numbers + self.flags + 1 + len(schema.categorical))
+        draws = 1 + len(schema.categorical) + (self.decks.draws if self.decks else 0)
+        return int(self.latent + self.numbers + self.flags + draws)
 
     def rows_from(
         self,
@@ -157,63 +185,73 @@ class Generator(Constants):
         decode: Callable[[Tensor], Tensor],
         scaler: Scaler,
         rules: Sequence[Rule],
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Raw numbers and codes from standard normal noise, [members, rows, noise_width].
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """Raw numbers, codes and word ids from standard normal noise, [members, rows, noise_width].
 
         Last comes how many of the rules each row still breaks, if there are any.
         """
         schema = scaler.schema
         statistics = {key: ops.take(getattr(self, key).value, label, axis=1) for key in self._keys}
-        members, numbers, scored = noise.shape[0], self.numbers, self.numbers + self.flags
+        numbers, scored, categories = self.numbers, self.numbers + self.flags, schema.categorical
         draw, noise = noise[..., : self.latent], noise[..., self.latent :]
-        uniform = _uniform(noise[..., scored:])
-        begun = ops.sum(
-            ops.cast(uniform[..., :1] >= statistics["cluster_starts"][:, None], "float32"), axis=-1
-        )
-        cluster = ops.cast(
-            ops.equal(begun[..., None], np.arange(1, _CLUSTERS + 1, dtype="f")), "float32"
-        )
-        shifts = ops.matmul(
-            draw, ops.reshape(statistics["latent_root"], (members, self.latent, -1))
-        )
-        shifts = (
-            ops.reshape(shifts, (members, -1, _CLUSTERS, self.latent))
-            + statistics["latent_mean"][:, None]
-        )
-        decoded = decode(ops.sum(shifts * cluster[..., None], axis=2)) + ops.matmul(
-            cluster, statistics["residual_mean"]
-        )
+        uniform, starts = _uniform(noise[..., scored:]), statistics["cluster_starts"][:, None]
+        has_begun = ops.cast(uniform[..., :1] >= starts, "float32")
+        begun = ops.sum(has_begun, axis=-1, keepdims=True)
+        cluster = ops.cast(ops.equal(begun, np.arange(1, _CLUSTERS + 1, dtype="f")), "float32")
+        decoded = decode(self._latent(draw, cluster, statistics))
+        decoded += ops.matmul(cluster, statistics["residual_mean"])
+        hand = Hand({}, {}, {}, {}, {})
+        if self.decks is not None:
+            start = ops.max(starts * has_begun, axis=-1, keepdims=True)
+            end = ops.minimum(ops.min(starts + 2 * has_begun, axis=-1, keepdims=True), 1.0)
+            hand = self.decks.deal(label, start, end, uniform[..., 1 + len(categories) :])
+        clocks = {
+            place: Clock(scaler.calendar, date, place, hand.hours[place])
+            for place, date in dates_of(schema).items()
+            if scaler.calendar is not None
+        }
         numeric = values = decoded[..., :0]
         cells, flags = [], []  # The parts of a draft.
         if numbers:
-            noisy = decoded[..., :scored] + noise[..., :scored] * ops.matmul(
-                cluster, statistics["residual_spread"]
-            )
-            numeric = values = self._numbers(noisy, statistics, schema)
+            spread = ops.matmul(cluster, statistics["residual_spread"])
+            noisy = decoded[..., :scored] + noise[..., :scored] * spread
+            values = self._numbers(noisy, statistics, schema)
+            numeric = values = _with_cards(values, hand, clocks, schema)
             is_blank = ops.zeros_like(values)
             if self.flags:
                 is_blank = noisy[..., numbers:] > statistics["blank_above"][:, None]
                 numeric = ops.where(is_blank, np.nan, values)
             cells, flags = [values], [is_blank]
-        codes = ops.zeros_like(values[..., :0], dtype="int32")
-        if schema.categorical:
-            raised = (decoded[..., numbers:] - scaler.shift.value) / ops.maximum(
-                scaler.gain.value, 1e-6
-            )
+        codes = words = ops.zeros_like(values[..., :0], dtype="int32")
+        if categories:
+            gain = ops.maximum(scaler.gain.value, 1e-6)
+            raised = (decoded[..., numbers:] - scaler.shift.value) / gain
             # A class keeps to its own categories; one that had only rare values may take any.
             chances = ops.maximum(raised, 1e-3) * statistics["seen"][:, None] + 1e-12
-            chances, uniform = chances[..., self.flags :], uniform[..., 1:]
-            codes = _codes(chances, uniform, schema)
+            chances, uniform = chances[..., self.flags :], uniform[..., 1 : 1 + len(categories)]
+            dealt = {
+                place: ops.where(hand.blanks[place] > 0, float(BLANK), code)
+                for place, code in hand.codes.items()
+            }
+            codes = _codes(chances, uniform, dealt, schema)
             if rules:
-                cells.append(_without_blanks(codes, chances, uniform, schema))
+                cells.append(_without_blanks(codes, chances, uniform, hand.codes, schema))
                 flags.append(ops.equal(codes, BLANK))
+        if hand.words:
+            words = ops.cast(ops.concatenate(list(hand.words.values()), axis=-1), "int32")
         if not rules:
-            return numeric, codes, None
+            return numeric, codes, words, None
         parts = [ops.cast(part, "float32") for part in (*cells, *flags)]
         odds = partial(_indicator_odds, decoded, noise, statistics["quantiles"], scaler)
-        draft = Draft(ops.concatenate(parts, axis=-1), schema, odds)
+        draft = Draft(ops.concatenate(parts, axis=-1), schema, odds, clocks)
         faults = draft.repair(rules)
-        return *draft.encoded(), faults
+        return *draft.encoded(), words, faults
+
+    def _latent(self, draw: Tensor, cluster: Tensor, statistics: dict[str, Tensor]) -> Tensor:
+        members = draw.shape[0]
+        roots = ops.reshape(statistics["latent_root"], (members, self.latent, -1))
+        shifts = ops.reshape(ops.matmul(draw, roots), (members, -1, _CLUSTERS, self.latent))
+        return ops.sum((shifts + statistics["latent_mean"][:, None]) * cluster[..., None], axis=2)
 
     def _numbers(self, noisy: Tensor, statistics: dict[str, Tensor], schema: Schema) -> Tensor:
         knots, heights = statistics["decoded_quantiles"][:, None], statistics["quantiles"][:, None]
@@ -242,22 +280,48 @@ def _indicator_odds(
     return ops.maximum(chances, 1e-3) * is_seen + 1e-12, _uniform(own(noise)[..., :1])
 
 
-def _without_blanks(codes: Tensor, chances: Tensor, uniform: Tensor, schema: Schema) -> Tensor:
+def _hours(rows: Rows, schema: Schema) -> np.ndarray:
+    dates = dates_of(schema)
+    hours = np.empty((len(rows), len(dates)))
+    for number, (place, date) in enumerate(dates.items()):
+        hours[:, number] = hours_of_week(rows.numeric[:, place], date)
+    return hours
+
+
+def _with_cards(values: Tensor, hand: Hand, clocks: Mapping[int, Clock], schema: Schema) -> Tensor:
+    """The numbers, with those that act as codes as dealt, and the dates at their dealt hours."""
+    changed, (low, high) = {}, schema.ranges().tolist()
+    for place, card in hand.numbers.items():
+        changed[place] = ops.where(card < LARGEST / 2, card, values[..., place : place + 1])
+    for place, clock in clocks.items():
+        changed[place] = clock.moved(values[..., place : place + 1], low[place], high[place])
+    if not changed:
+        return values
+    places = np.arange(len(low), dtype=np.int32)
+    places[list(changed)] = len(low) + np.arange(len(changed))
+    return ops.take(ops.concatenate([values, *changed.values()], axis=-1), places, axis=-1)
+
+
+def _without_blanks(
+    codes: Tensor, chances: Tensor, uniform: Tensor, dealt: Mapping[int, Tensor], schema: Schema
+) -> Tensor:
     """The codes, with a category drawn for each blank in case a rule wants the cell filled."""
     is_category = np.array([code != BLANK for _, code in indicator_codes(schema)], np.float32)
     if is_category.all():
         return codes
     again = 100 * uniform - ops.floor(100 * uniform)  # Its later digits are a draw of their own.
-    filled = _codes(
-        chances[..., : len(is_category)] * is_category, again + 1e-6 * (0.5 - again), schema
-    )
+    chances = chances[..., : len(is_category)] * is_category
+    filled = _codes(chances, again + 1e-6 * (0.5 - again), dealt, schema)
     return ops.where(ops.equal(codes, BLANK), filled, codes)
 
 
-def _codes(chances: Tensor, uniform: Tensor, schema: Schema) -> Tensor:
-    """Draw each text column's code in proportion to the chances of its one-hot slots."""
+def _codes(chances: Tensor, uniform: Tensor, dealt: Mapping[int, Tensor], schema: Schema) -> Tensor:
+    """Draw each code that was not `dealt`, in proportion to the chances of its one-hot slots."""
     slots, codes = np.array(indicator_codes(schema), np.int32), []
     for column in range(len(schema.categorical)):
+        if column in dealt:
+            codes.append(ops.cast(dealt[column][..., 0], "int32"))
+            continue
         first, last = np.flatnonzero(slots[:, 0] == column)[[0, -1]].tolist()
         running = ops.cumsum(chances[..., first : last + 1], axis=-1)
         passed = running < uniform[..., column, None] * running[..., -1:]

@@ -26,9 +26,11 @@ from csvae_core.rules.kinds import (
 )
 from csvae_core.schema import Schema
 from keras_csvae.engine.backend import Tensor
+from keras_csvae.layers.clock import Clock
 
 Changes = Mapping[int, Tensor]
 _ROUNDING = 1e-6  # Of a column's greatest size: what float32 may leave of a kept rule.
+_BRANCHES = 32  # Of the tree in which a value is looked for among many.
 
 
 class Draft:
@@ -37,11 +39,17 @@ class Draft:
     Args:
         cells: [members, rows, columns].
         odds: for some indicator columns, each one's chance of being 1, and one uniform draw.
+        clocks: for the date columns, by which one that is moved keeps its hour and weekday.
     """
 
     def __init__(
-        self, cells: Tensor, schema: Schema, odds: Callable[[Sequence[int]], tuple[Tensor, Tensor]]
+        self,
+        cells: Tensor,
+        schema: Schema,
+        odds: Callable[[Sequence[int]], tuple[Tensor, Tensor]],
+        clocks: Mapping[int, Clock],
     ) -> None:
+        self.clocks = clocks
         self.odds, self._cells, self._changes = odds, cells, dict[int, Tensor]()
         self._column = cache(lambda column: cells[..., column : column + 1])
         self._ones = ops.ones_like(self._column(0))
@@ -143,8 +151,8 @@ def _nearest_level(rule: Levels, draft: Draft) -> Changes:
 
 @broken.register
 def _has_no_level(rule: Levels, draft: Draft) -> Tensor:
-    matches = _number(ops.equal(draft[rule.column], _floats(rule.values)))
-    return (1 - _total(matches)) * draft.filled(rule.column)
+    is_missing = ops.equal(_entry(draft[rule.column], _floats(rule.values)), 0)
+    return _number(is_missing) * draft.filled(rule.column)
 
 
 @repaired.register
@@ -175,9 +183,8 @@ def _is_not_as_listed(rule: Lookup, draft: Draft) -> Tensor:
 
 def _look_up(rule: Lookup, draft: Draft, cells: Tensor) -> Tensor:
     table = _floats([[None] * len(rule.targets), *rule.values])  # First, for any other key.
-    matches = _number(ops.equal(draft.rounded(rule.key), _floats(rule.levels)))
-    entry = _total(matches * _floats(range(1, len(table)))) * draft.filled(rule.key)
-    entry = ops.cast(entry[..., 0], "int32")
+    entry = _entry(draft.rounded(rule.key), _floats(rule.levels))
+    entry = (entry * ops.cast(draft.filled(rule.key), "int32"))[..., 0]
     is_listed = ops.take(_floats(~np.isnan(table)), entry, axis=0) > 0
     listed = ops.take(np.nan_to_num(table), entry, axis=0)
     return ops.where(is_listed, listed, cells)
@@ -207,6 +214,8 @@ def _folded(rule: Order, draft: Draft) -> Changes:
     distance, period = ops.abs(value - lower), 2 * width
     distance -= period * ops.floor(distance / ops.where(width > 0, period, 1.0))
     folded = lower + ops.maximum(width - ops.abs(distance - width), 0.0)
+    if column in draft.clocks:
+        folded = draft.clocks[column].moved(folded, lower, upper)
     return {column: ops.where((value >= lower) & (value <= upper), value, folded)}
 
 
@@ -268,7 +277,24 @@ def _computed(rule: Formula, draft: Draft) -> Changes:
 
 
 def _step(x: Tensor, edges: np.ndarray, values: np.ndarray) -> Tensor:
-    return ops.take(values, ops.cast(_total(_number(x > edges)), "int32"))
+    return ops.take(values, _rank(x, edges))
+
+
+def _rank(x: Tensor, edges: np.ndarray) -> Tensor:
+    """How many of the sorted edges lie below `x`. Runtimes have no `searchsorted`."""
+    if len(edges) <= _BRANCHES:
+        return ops.cast(_total(_number(x > edges)), "int32")
+    padding = _BRANCHES - len(edges) % _BRANCHES
+    blocks = np.pad(edges, (0, padding), constant_values=LARGEST).reshape(-1, _BRANCHES)
+    block = _rank(x, blocks[:-1, -1])
+    inside = _total(_number(x > ops.take(blocks, block[..., 0], axis=0)))
+    return block * _BRANCHES + ops.cast(inside, "int32")
+
+
+def _entry(x: Tensor, levels: np.ndarray) -> Tensor:
+    """Which of the sorted levels `x` is, counted from 1; or 0."""
+    place = _rank(x, levels[:-1])
+    return (place + 1) * ops.cast(ops.equal(ops.take(levels, place), x), "int32")
 
 
 def _split(columns: Sequence[int], cells: Tensor) -> Changes:

@@ -15,7 +15,7 @@ from csvae_core.rules import DeferredRules
 from csvae_core.rules.kinds import Rule
 from csvae_core.tables.frames import Table
 from csvae_core.tables.labels import class_indices
-from csvae_core.tables.rows import CODES, NUMERIC, Rows
+from csvae_core.tables.rows import CELLS, Rows
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Tensor
@@ -119,7 +119,8 @@ class CSVAE(TableClassifier):
     def generate(self, label: object, n: int, seed: int | None = None) -> pd.DataFrame:
         """`n` new rows of a class, in the training columns, units and types.
 
-        Categories are ones that were seen, whole numbers stay whole, and values stay in range.
+        Categories, codes and words are ones that were seen, whole numbers stay whole, values stay
+        in range, and dates have the class's hours and weekdays.
         The rows keep the rules that every training row kept, such as an end after its start.
         """
         self.require_fitted("generate rows")
@@ -145,11 +146,11 @@ class CSVAE(TableClassifier):
         """What generation and monitoring need, so that they work without the training rows."""
         self.record.rules = DeferredRules(rows, self.schema)
         chosen, strides = generation.thinned(rows.labels, self.scaler.width)
-        rows, held_out = rows[chosen], held_out[:, chosen]
+        sample, rows, held_out = rows, rows[chosen], held_out[:, chosen]
         features, latents, decoded = backend.run_once(self._autoencode, rows.inputs())
         cells = slice(self.scaler.cell_width)
         encoded = features[..., cells], latents, decoded[..., cells]
-        self.generator.adapt(rows, ~held_out, encoded, self.scaler)
+        self.generator.adapt(rows, ~held_out, encoded, self.scaler, sample)
         member, row = np.nonzero(held_out if held_out.any() else ~held_out)
         errors = np.square(decoded - features).mean(axis=-1)[member, row]
         weights = (rows.weights * strides)[row]
@@ -164,21 +165,24 @@ class CSVAE(TableClassifier):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each member's raw numbers and codes, and its log probability that they are `label`.
 
-        That probability is 0 for a row that breaks one of `rules`, by default the model's own.
+        After the codes, on the same axis, come the ids of `schema.words` words. They make up each
+        text whose code is `UNSEEN`; see `Text.decode_words`. The probability is 0 for a row that
+        breaks one of `rules`, by default the model's own.
         """
         rules = tuple(self.record.rules) if rules is None else rules
-        numeric, codes, faults = self.generator.rows_from(
+        *cells, faults = self.generator.rows_from(
             noise,
             label,
             lambda latent: self.decoder(latent)[1][..., : self.scaler.cell_width],
             self.scaler,
             rules,
         )
-        made = {key: x for key, x in ((NUMERIC, numeric), (CODES, codes)) if x.shape[-1]}
+        made = {key: x for key, x in zip(CELLS, cells, strict=True) if x.shape[-1]}
         logs = ops.take(ops.log_softmax(self.member_logits(made)), label, axis=-1)
         if faults is not None:
             logs = ops.maximum(logs, generation.BROKEN / 2) + generation.BROKEN * faults
-        return numeric, codes, logs
+        numeric, codes, words = cells
+        return numeric, ops.concatenate([codes, words], -1) if self.schema.words else codes, logs
 
     def able_members(self, label: int) -> np.ndarray:
         """The members that trained on enough rows of a class to generate it."""
@@ -203,7 +207,7 @@ class CSVAE(TableClassifier):
         """`n` encoded rows from each of `members`, knowing only its training rows and `rules`."""
         shape = self.members, self.generator.noise_width(self.schema)
         decode = partial(self.generated, rules=rules)
-        return generation.draw_rows(decode, shape, members, label, n, random)
+        return generation.draw_rows(decode, self.schema, shape, members, label, n, random)
 
     def generate_rows(self, label: int, n: int, random: np.random.Generator) -> Rows:
         able = self.able_members(label)

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from csvae_core.schema import Schema
 from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Tensor
 
-# From noise [members, rows, width] and a class: numbers, codes and the class's log probability.
+# From noise [members, rows, width] and a class, to what `CSVAE.generated` returns.
 Decode = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 _CELLS_AT_ONCE = 1_000_000
 _CANDIDATES = 3  # Drawn for each row that is kept.
@@ -19,6 +20,7 @@ BROKEN = -1e3  # Added to a row's log probability for each rule that it breaks.
 
 def draw_rows(
     decode: Decode,
+    schema: Schema,
     shape: tuple[int, int],
     members: np.ndarray,
     label: int,
@@ -41,9 +43,10 @@ def draw_rows(
         scores = log_probabilities + random.gumbel(size=log_probabilities.shape)
         kept = np.argsort(-scores, axis=1)[:, :count, None]
         parts.append([np.take_along_axis(x, kept, axis=1) for x in cells])
-    numeric, codes = (np.concatenate(part, axis=1)[:, :n] for part in zip(*parts, strict=True))
+    numeric, ids = (np.concatenate(part, axis=1)[:, :n] for part in zip(*parts, strict=True))
+    codes, words = np.split(ids, [len(schema.categorical)], axis=-1)
     labels = np.full(n, label, np.int32)
-    return [Rows.of(*cells, labels=labels) for cells in zip(numeric, codes, strict=True)]
+    return [Rows.of(numeric[m], codes[m], words=words[m], labels=labels) for m in range(len(ids))]
 
 
 def thinned(labels: np.ndarray, features: int) -> tuple[np.ndarray, np.ndarray]:
