@@ -63,7 +63,7 @@ def measure(x, y, folder):
     compact = export.distil(model, x[~held], validation_data=(x[held], y[held]))
     trees = {
         name: make().fit(x[~held], y[~held])
-        for name, make in (("CatBoost", peers.catboost), ("LightGBM", peers.lightgbm))
+        for name, make in (("CatBoost", peers.CatBoost), ("LightGBM", peers.lightgbm))
     }
     rows, wanted = {}, model.predict(frame, verbose=0)
     for text in (False, True)[: 1 + bool(model.schema.categorical)]:

@@ -15,7 +15,8 @@ from csvae_core.errors import InputError, check_choice, check_number, listing
 PerMember = float | Sequence[float]
 Check = Callable[[str, Any], None]  # Of a setting's name and value.
 _Value = TypeVar("_Value")
-_MEMBERS, _FEW_MEMBERS, _MANY_ROWS = 8, 4, 10_000
+_MEMBERS, _FEW_MEMBERS = 8, 4
+_SMALL_TO_LARGE = (5000, 10_000)  # Rows, between which the defaults change.
 
 
 class Role(Enum):
@@ -108,8 +109,9 @@ class Settings:
         dropout: the share of hidden units dropped.
         solver: "muon" (Muon on the hidden kernels and AdamW on the rest) or "adamw", each with a
             rate that falls to 0; "adam" (constant rate) or "lbfgs" (full batch).
-        learning_rate: the peak rate of Adam, a quarter of Muon's, and the rate of an optimizer given by name.
-        weight_decay: on kernels only. None means 100 / sqrt(rows) for Muon, within 0.3 to 4; 0.05
+        learning_rate: the peak rate of Adam, a quarter of Muon's. An optimizer given by name
+            takes it too.
+        weight_decay: on kernels only. None means 6,000 / rows for Muon, within 0.3 to 4; 0.05
             for AdamW; 1 / rows for L-BFGS; and otherwise the optimizer's own.
         epochs: what `fit` uses unless told. None trains while the held-out loss falls.
         time_limit: seconds for a fit. It ends by then, and until then trains while that helps at
@@ -161,7 +163,7 @@ class Settings:
         """On a large table a member varies less, so fewer that train for longer do better."""
         values = self.with_role(*CONTINUOUS_ROLES).values()
         is_free = self.members is None and not any(np.ndim(value) for value in values)
-        is_large = rows >= _MANY_ROWS and not isinstance(self.encoder, keras.Layer)
+        is_large = rows >= _SMALL_TO_LARGE[1] and not isinstance(self.encoder, keras.Layer)
         return _FEW_MEMBERS if is_free and is_large else self.member_count
 
     def with_role(self, *roles: Role) -> dict[str, Any]:
@@ -180,7 +182,7 @@ class Settings:
         """What None stands for among the hyperparameters, on a table of this size."""
         return {
             "noise": float(np.clip(130 / rows - 0.04, 0, 0.45)),
-            "input_dropout": float(np.interp(rows, (5000, 10_000), (0.05, 0))),
+            "input_dropout": float(np.interp(rows, _SMALL_TO_LARGE, (0.05, 0))),
         }
 
     def hyperparameters(self, members: int, rows: int, features: int) -> dict[str, np.ndarray]:
@@ -229,7 +231,8 @@ class CSVAESettings(Settings):
     Attributes:
         latent: the size of the latent space.
         decoder: the sizes of the decoder's hidden layers.
-        reconstruction_weight: multiplies half the summed squared error. None means 3 / features.
+        reconstruction_weight: multiplies half the summed squared error. None means 3 / features, and
+            1 / features from 10,000 rows.
         kl_weight: multiplies the KL divergence from the standard normal.
         log_variance: where the latent log variance starts.
     """
@@ -241,7 +244,8 @@ class CSVAESettings(Settings):
     log_variance: float = setting(-4.0, number(-20, 20))
 
     def automatic_values(self, rows: int, features: int) -> dict[str, float]:
-        return super().automatic_values(rows, features) | {"reconstruction_weight": 3 / features}
+        weight = float(np.interp(rows, _SMALL_TO_LARGE, (3, 1)))  # It restrains, as noise does.
+        return super().automatic_values(rows, features) | {"reconstruction_weight": weight / features}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

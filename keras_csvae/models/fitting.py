@@ -35,7 +35,7 @@ from keras_csvae.models.objective import CompiledNetwork
 from keras_csvae.settings import Settings
 
 ClassWeight: TypeAlias = Mapping[Any, float] | str | None
-_LBFGS_EPOCHS, _ADAMW_DECAY, _MUON_DECAY = 30, 0.05, 100
+_LBFGS_EPOCHS, _ADAMW_DECAY, _MUON_DECAY = 30, 0.05, 6000
 
 
 def data_seed(model: Network) -> int:
@@ -266,7 +266,7 @@ def _weight_decay(settings: Settings, solver: str, blocks: Blocks) -> float:
         return float(settings.weight_decay)
     rows = int(blocks.counts.sum())
     if solver == "muon":  # Few rows need much restraint, and many little.
-        return float(np.clip(_MUON_DECAY / math.sqrt(rows), 0.3, 4))
+        return float(np.clip(_MUON_DECAY / rows, 0.3, 4))
     return {"adamw": _ADAMW_DECAY, "lbfgs": 1 / rows}.get(solver, 0.0)
 
 
