@@ -1,7 +1,7 @@
 """Exported files against Keras, CatBoost and LightGBM, each on two threads.
 
 "raw" starts from the user's strings on every side. "coded" starts from what each side reads
-fastest: category codes for ours, one-hot floats for the trees.
+fastest: category codes for ours and LightGBM, and a Pool for CatBoost.
 """
 
 import pickle
@@ -17,6 +17,7 @@ import pandas as pd
 from benchmarks import peers, tables
 from benchmarks.harness import arguments, median_seconds, show
 from keras_csvae import CSVAE, export
+from keras_csvae.export.graphs import numeric_dtype
 
 THREADS, ROWS, BATCH = 2, 100_000, 1024
 
@@ -26,11 +27,12 @@ def onnx_side(model, path, frame, text):
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(export.to_onnx(model, path, text=text).path, options)
     schema = getattr(model, "model_", model).schema
-    rows, strings = (
-        schema.encode(frame),
-        frame[[c.name for c in schema.categorical]].to_numpy(object),
-    )
-    feed = {"numeric": rows.numeric} | ({"categorical": strings} if text else {"codes": rows.codes})
+    rows, names = schema.encode(frame), [column.name for column in schema.categorical]
+    feed = {"numeric": (rows.numeric + schema.offsets).astype(numeric_dtype(schema))}
+    if text:
+        feed["categorical"] = frame[names].astype(object).fillna("").astype(str).to_numpy(object)
+    else:
+        feed |= {"codes": rows.codes, "words": rows.words}
     feed = {name: np.ascontiguousarray(cells) for name, cells in feed.items() if cells.shape[1]}
 
     def prepare(count):  # Batches that fit in cache are faster than one huge one.
@@ -43,14 +45,33 @@ def onnx_side(model, path, frame, text):
     return prepare, path.stat().st_size
 
 
-def tree_side(pipeline, frame, text):
-    cells = np.ascontiguousarray(pipeline[0].transform(frame), np.float32)
-    threads = {"thread_count" if "catboost" in pipeline.steps[-1][0] else "num_threads": THREADS}
+def catboost_side(peer, frame, text):
+    from catboost import Pool
+
+    model = peer.model_
+    kinds = {
+        "cat_features": model.get_cat_feature_indices(),
+        "text_features": model.get_text_feature_indices(),
+    }
 
     def prepare(count):
         if text:
-            return partial(pipeline.predict_proba, frame[:count], **threads)
-        return partial(pipeline[-1].predict_proba, cells[:count], **threads)
+            return lambda: model.predict_proba(peers.for_trees(frame[:count]), thread_count=THREADS)
+        pool = Pool(peers.for_trees(frame[:count]), **kinds)
+        return partial(model.predict_proba, pool, thread_count=THREADS)
+
+    return prepare, len(pickle.dumps(peer))
+
+
+def lightgbm_side(pipeline, frame, text):
+    columns = pipeline[0].transform(frame)
+    coded = columns.apply(lambda cells: cells.cat.codes if cells.dtype == "category" else cells)
+    cells = np.ascontiguousarray(coded, np.float32)
+
+    def prepare(count):
+        if text:
+            return partial(pipeline.predict_proba, frame[:count], num_threads=THREADS)
+        return partial(pipeline[-1].booster_.predict, cells[:count], num_threads=THREADS)
 
     return prepare, len(pickle.dumps(pipeline))
 
@@ -62,8 +83,8 @@ def measure(x, y, folder):
     model.fit(x[~held], y[~held], verbose=0)
     compact = export.distil(model, x[~held], validation_data=(x[held], y[held]))
     trees = {
-        name: make().fit(x[~held], y[~held])
-        for name, make in (("CatBoost", peers.CatBoost), ("LightGBM", peers.lightgbm))
+        "CatBoost": partial(catboost_side, peers.CatBoost().fit(x[~held], y[~held])),
+        "LightGBM": partial(lightgbm_side, peers.lightgbm().fit(x[~held], y[~held])),
     }
     rows, wanted = {}, model.predict(frame, verbose=0)
     for text in (False, True)[: 1 + bool(model.schema.categorical)]:
@@ -71,9 +92,7 @@ def measure(x, y, folder):
             name: partial(onnx_side, own, folder / "m.onnx")
             for name, own in (("full ONNX", model), ("compact ONNX", compact))
         }
-        for name, side in (
-            sides | {name: partial(tree_side, own) for name, own in trees.items()}
-        ).items():
+        for name, side in (sides | trees).items():
             prepare, size = side(frame, text)
             rows[f"{name}, {'raw' if text else 'coded'}"] = [
                 1e6 * median_seconds(prepare(1), 300),

@@ -5,6 +5,7 @@ import { parseCsv, score } from "./scoring.js";
 
 const MODEL = "model.onnx";
 const ROWS_SHOWN = 200;
+const CHOICES_SHOWN = 1000; // A column of codes can have a million.
 const byId = (id) => document.getElementById(id);
 
 function element(tag, properties, ...children) {
@@ -29,7 +30,7 @@ function buildForm(card) {
   const hints = { date: "2024-01-31", boolean: "true or false" };
   const brief = (value) => Number(value.toPrecision(4));
   const numeric = card.numeric.map((name, k) => [name, hints[card.kinds[k]] ?? card.ranges[k].map(brief).join(" to ")]);
-  const text = card.categorical.map((name, k) => [name, card.categories[k][0], card.categories[k]]);
+  const text = card.categorical.map((name, k) => [name, card.categories[k][0] ?? "", card.categories[k].slice(0, CHOICES_SHOWN)]);
   byId("fields").append(...[...numeric, ...text].map(([name, ...rest], k) => field(name, k, ...rest)));
 }
 

@@ -12,6 +12,7 @@ from scipy.special import bdtrc
 from csvae_core.columns.base import Column, Ignored, Sample
 from csvae_core.columns.spellings import Spellings, Value
 from csvae_core.tables import parse
+from csvae_core.tables.keys import key_table, keys_of
 from csvae_core.tables.parse import Evidence
 from csvae_core.tables.text import BLANKS, FEWEST_ROWS, as_text, fold, tidy, unpadded
 
@@ -22,6 +23,8 @@ _COMMON = 0.01  # Of the rows: a code with so many is also read as a category of
 _COVERED = 0.2  # Of the rows: with fewer in values of five rows, a varied column holds ids.
 _SMALL_CLASS = 0.1  # Of the largest class's rows.
 _CHANCE = 0.05  # That any value of a column seems to mark a class, when none does.
+# Runtimes turn a missing string into "None", so it is blank unless it was a category.
+_BLANK_KEYS = dict.fromkeys([*sorted(BLANKS), "none"], BLANK)
 
 
 @dataclass(frozen=True)
@@ -108,10 +111,8 @@ class Category(Column):
     @cached_property
     def codes_by_key(self) -> dict[str, int]:
         """Under the keys of `fold`. Of categories that differ only in case, the first."""
-        # Runtimes turn a missing string into "None", so it is blank unless it was a category.
-        blanks = dict.fromkeys([*sorted(BLANKS), "none"], BLANK)
         numbered = list(enumerate(self.categories, FIRST_CATEGORY))
-        return blanks | {fold(category): code for code, category in reversed(numbered)}
+        return _BLANK_KEYS | {fold(category): code for code, category in reversed(numbered)}
 
     @cached_property
     def codes_by_case(self) -> dict[str, int]:
@@ -170,6 +171,9 @@ class Category(Column):
 class Code(Category):
     """Categories so many that a model reads their class statistics, not a feature for each.
 
+    Cells are matched by `keys_of`, which misses only rare spaces, numbers of over 18 digits with
+    other padding, and accented letters in an unusual mix of cases.
+
     Attributes:
         common: how many of the categories, from the first, have a feature as well.
     """
@@ -198,6 +202,20 @@ class Code(Category):
     @property
     def one_hot_codes(self) -> list[int]:
         return self._first_codes(self.common)
+
+    @cached_property
+    def key_table(self) -> dict[str, int]:
+        """Codes under the keys of `keys_of`."""
+        return key_table(list(map(as_text, self.categories)), FIRST_CATEGORY, _BLANK_KEYS, UNSEEN)
+
+    def code(self, value: object) -> int:
+        if value is None:
+            return BLANK
+        table = self.key_table
+        for key in keys_of(as_text(value)):
+            if key in table:
+                return table[key]
+        return UNSEEN
 
     def extended(self, spellings: list[str], blank_rate: float, unseen_rate: float) -> Self:
         """With more values, in the column's own type."""

@@ -1,16 +1,19 @@
 """Splitting free text into words, by RE2 patterns that other runtimes can apply alike."""
 
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-SEPARATORS = r"[^\p{L}\p{M}\p{N}]+"
+from csvae_core.tables.keys import ascii_lower, encodings_of
+
 # These scripts put no spaces between words, so each of their characters counts as one.
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
-_ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}"
+UNSPACED = rf"[{_SCRIPTS}]\p{{M}}*"
+SEPARATORS = rf"[^\p{{L}}\p{{M}}\p{{N}}{_SCRIPTS}]+"
+# The same rule, for a runtime that finds words instead of splitting at what lies between them.
+WORD = rf"{UNSPACED}|(?:[^\P{{L}}{_SCRIPTS}]|[^\P{{M}}{_SCRIPTS}]|[^\P{{N}}{_SCRIPTS}])+"
 
 
 def split_words(texts: Sequence[str]) -> tuple[pa.Array, np.ndarray]:
@@ -30,5 +33,4 @@ def spellings_of(word: str) -> set[str]:
     if word.isascii():
         return {word}
     cases = (word, word.lower(), word.upper(), word.capitalize())
-    forms = (unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD"))
-    return {form.translate(_ASCII_LOWER) for form in (word, *forms)}
+    return {ascii_lower(form) for case in cases for form in encodings_of(case)}

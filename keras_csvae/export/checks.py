@@ -1,7 +1,6 @@
 """Running a written file on awkward rows, and comparing it with the model."""
 
 import json
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +9,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from csvae_core.columns.categories import UNSEEN
 from csvae_core.errors import ExportError
 from csvae_core.files import PathLike
 from csvae_core.policy import Policy
-from csvae_core.tables.rows import Rows
-from csvae_core.tables.text import as_text, unpadded
-from keras_csvae.export.graphs import Graph, numeric_dtype
+from keras_csvae.export.graphs import Graph
+from keras_csvae.export.probes import probe_table
 
 Arrays = dict[str, np.ndarray]
 TOLERANCE = 1e-5
-_PROBE_ROWS = 300
 
 
 @dataclass(frozen=True)
@@ -64,48 +62,6 @@ def _agree(name: str, found: np.ndarray, wanted: np.ndarray, tolerance: Any = 0.
             "No file was kept."
         )
     return float(gaps.max(initial=0))
-
-
-def probe_table(graph: Graph, random: np.random.Generator) -> tuple[Arrays, Rows]:
-    """Raw inputs with blanks, extremes, every category and unseen ones; and their encoding."""
-    model, schema = graph.model, graph.model.schema
-    size = max([_PROBE_ROWS, *(len(column.categories) for column in schema.categorical)])
-    numeric = np.empty((2 * size, len(schema.numeric)), np.float32)
-    ranges = np.transpose(schema.ranges())
-    # A long tail would leave evenly spread probes far from most rows, so follow the quantiles.
-    for index, knots in enumerate(
-        [k for k, _ in model.scaler.curves()] if not graph.is_compact else ranges
-    ):
-        numeric[:, index] = np.interp(random.random(2 * size), np.linspace(0, 1, len(knots)), knots)
-    odd = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1e-40], np.float32)
-    numeric[size:] = np.where(
-        random.random(numeric[size:].shape) < 0.2,
-        random.choice(odd, numeric[size:].shape),
-        numeric[size:],
-    )
-    numeric[-len(odd) :] = odd[:, None]
-    text = np.empty((2 * size, len(schema.categorical)), object)
-    for index, column in enumerate(schema.categorical):
-        seen = list(map(as_text, column.categories))
-        respelt = [f" {t.swapcase()}\t".replace(" ", "\xa0 ") for t in seen] + [
-            unicodedata.normalize("NFD", t) for t in seen
-        ]
-        respelt += [padded for t in seen if unpadded(t) for padded in (f"0{t}", t.strip("0"))]
-        strange = ["", " ", "NA", "None", "nan", "never seen", "ünsëen 未见", f"{seen[0]}x"]
-        text[:size, index] = random.permutation(np.resize(np.array(seen, object), size))
-        text[size:, index] = [
-            random.choice(respelt if random.random() < 0.6 else strange).item() for _ in range(size)
-        ]
-        text[-len(odd), index] = ""
-    codes = [
-        [column.code(cell) for column, cell in zip(schema.categorical, row, strict=True)]
-        for row in text
-    ]
-    raw = (numeric + schema.offsets).astype(numeric_dtype(schema))
-    encoded = (raw - schema.offsets).astype(np.float32)
-    rows = Rows.of(encoded, np.array(codes, np.int32).reshape(text.shape))
-    feed = {"numeric": raw} | ({"categorical": text} if graph.has_text else {"codes": rows.codes})
-    return {name: cells for name, cells in feed.items() if cells.shape[1]}, rows
 
 
 def _check_classifier(
@@ -167,7 +123,7 @@ def _check_generator(
             model.able_members(label),
         )
         _agree("valid", np.flatnonzero(found["valid"]), able)
-        numeric, codes, logs = (
+        numeric, ids, logs = (
             np.swapaxes(made, 0, 1)[:, able]
             for made in model.generated(tf.constant(noise.swapaxes(0, 1)), label)
         )
@@ -176,20 +132,26 @@ def _check_generator(
         if schema.numeric:
             own, span = found["numeric"][:, able] - schema.offsets, np.ptp(schema.ranges(), axis=0)
             wrong.append(~np.isclose(own, numeric, rtol=1e-5, atol=1e-4 * span, equal_nan=True))
-        for index, spelt in enumerate(graph.spellings()):
-            own = found["categorical" if graph.has_text else "codes"][:, able, index]
-            wrong.append(
-                (
-                    own
-                    != (
-                        np.array(spelt, object)[codes[..., index]]
-                        if graph.has_text
-                        else codes[..., index]
-                    )
-                )[..., None]
-            )
-        share = np.concatenate(wrong, axis=-1).sum() / max(1, numeric.size + codes.size)
+        for name, cells in _generated_text(graph, ids).items():
+            wrong.append(found[name][:, able] != cells)
+        share = np.concatenate(wrong, axis=-1).sum() / max(1, sum(w.size for w in wrong[1:]))
         largest = max(
             largest, _agree("generated cells' share", np.array(share), np.zeros(()), 0.005)
         )
     return 50 * len(labels), largest
+
+
+def _generated_text(graph: Graph, ids: np.ndarray) -> Arrays:
+    """What the file should make of `CSVAE.generated`'s codes and words, by output."""
+    schema = graph.model.schema
+    codes, words = np.split(ids, [len(schema.categorical)], axis=-1)
+    if not graph.has_text:
+        return {name: own for name, own in (("codes", codes), ("words", words)) if own.shape[-1]}
+    cells = np.empty(codes.shape, object)
+    for place, spelt in enumerate(graph.spellings()):
+        cells[..., place] = np.array(spelt, object)[codes[..., place]]
+    for column, place, part in schema.texts:
+        is_free = codes[..., place] == UNSEEN
+        made = column.decode_words(codes[is_free, place], words[is_free, part])
+        cells[is_free, place] = made.astype(object).fillna("").to_numpy()
+    return {"categorical": cells}

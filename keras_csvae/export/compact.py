@@ -1,124 +1,38 @@
 """One small network that imitates an ensemble, for files that must score many rows quickly."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 from sklearn.neighbors import NearestNeighbors
 
 from csvae_core.columns.categories import FIRST_CATEGORY
-from csvae_core.columns.numbers import LARGEST
+from csvae_core.columns.texts import NO_WORD, UNKNOWN_WORD
 from csvae_core.errors import InputError, check_number
 from csvae_core.policy import Policy
+from csvae_core.schema import Schema
 from csvae_core.tables.frames import Table
-from csvae_core.tables.rows import CODES, NUMERIC, Rows
+from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Program, Tensor
 from keras_csvae.engine.layout import Layout
 from keras_csvae.engine.loop import run_steps
 from keras_csvae.engine.updates import State, adamw_step
 from keras_csvae.estimators import TableEstimator, keras_model_of
-from keras_csvae.layers.members import Constants, MemberDense
+from keras_csvae.export.student import Student, student_of
+from keras_csvae.layers.calendar import dates_of
+from keras_csvae.layers.statistics import coded_numbers
 from keras_csvae.models.classifier import TableClassifier
 
 _TRANSFER_ROWS, _TRANSFER_CELLS, _REAL_ROWS = 400_000, 40_000_000, 40_000
-_BATCH, _STEPS_PER_CALL, _EMBEDDING = 512, 100, 4
+_BATCH, _STEPS_PER_CALL = 512, 100
+_LATER_ROWS, _MOST_UNKNOWN_WORDS = 0.4, 0.3  # Shares of the transfer set, and of a text's words.
 _LEARNING_RATE, _WEIGHT_DECAY = 0.008, 0.01
-
-
-class Student(keras.Model):
-    """A plain ReLU network on clipped numbers and short category embeddings: few passes a row."""
-
-    def __init__(self, teacher: TableClassifier, rows: Rows, hidden: Sequence[int]) -> None:
-        super().__init__(dtype="float32")
-        self.schema, self.classes, self.policy = (
-            teacher.schema,
-            teacher.classes,
-            teacher.policy,
-        )
-        self.flagged = bool(teacher.scaler.flags)
-        fill = teacher.scaler.fill.numpy()[0]
-        filled = np.where(np.abs(rows.numeric) < LARGEST, rows.numeric, fill).astype(float)
-        low, high = (
-            np.quantile(filled, [0.001, 0.999], axis=0, method="nearest")
-            if filled.size
-            else (fill[0],) * 2
-        )
-        low, high = np.where(low < high, (low, high), self.schema.ranges())
-        clipped = np.clip(filled, low, high)
-        spread = np.maximum(clipped.std(axis=0), 0.02 * (high - low))
-        scale = 1 / np.where(spread > 1 / LARGEST, spread, np.inf)
-        self.numbers = Constants("numbers")
-        self.numbers.create(
-            {
-                "fill": fill,
-                "low": low,
-                "high": high,
-                "centre": clipped.mean(axis=0),
-                "scale": scale,
-            },
-        )
-        sizes = [FIRST_CATEGORY + len(column.categories) for column in self.schema.categorical]
-        self.starts = np.cumsum([0, *sizes], dtype=np.int32)[:-1]
-        if sizes:
-            start = np.random.default_rng(teacher.seed).normal(size=(1, sum(sizes), _EMBEDDING))
-            self.table = self.add_weight(
-                shape=start.shape, initializer=lambda shape, dtype: start.astype("f"), name="table"
-            )
-        widths = [
-            len(low) * (1 + self.flagged) + len(sizes) * _EMBEDDING,
-            *hidden,
-            len(self.classes),
-        ]
-        self.stack = [
-            MemberDense(f"dense_{k}", units, members=1, seed=teacher.seed)
-            for k, units in enumerate(widths[1:])
-        ]
-        for layer, width in zip(self.stack, widths, strict=False):
-            layer.build((1, None, width))
-        self.built = True
-
-    def logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        parts, numbers = [], self.numbers
-        kernel = self.stack[0].kernel.value[0]
-        if NUMERIC in inputs:
-            blank = ops.isnan(inputs[NUMERIC])
-            filled = ops.where(blank, numbers.fill.value, inputs[NUMERIC])
-            parts.append(
-                ops.minimum(ops.maximum(filled, numbers.low.value), numbers.high.value)
-                - numbers.centre.value
-            )
-            parts += [ops.cast(blank, "float32")] if self.flagged else []
-            # Scaling the kernel instead of the rows folds into a constant on export.
-            rest = kernel.shape[0] - len(self.schema.numeric)
-            kernel = kernel * ops.pad(numbers.scale.value, [[0, rest]], constant_values=1)[:, None]
-        if CODES in inputs:
-            embedded = tf.gather(self.table.value[0], inputs[CODES] + self.starts)
-            parts.append(ops.reshape(embedded, (-1, len(self.starts) * _EMBEDDING)))
-        hidden = parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=1)
-        for index, layer in enumerate(self.stack):
-            hidden = (
-                ops.matmul(ops.relu(hidden), layer.kernel.value[0])
-                if index
-                else ops.matmul(hidden, kernel)
-            )
-            hidden = hidden + layer.bias.value[0, 0]
-        return hidden
-
-    def probabilities(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return ops.softmax(self.logits(inputs))
-
-    def predict_rows(self, rows: Rows) -> np.ndarray:
-        starts = range(0, max(1, len(rows)), 65536)
-        return np.concatenate(
-            [backend.run_once(self.probabilities, rows[s : s + 65536].inputs()) for s in starts]
-        )
 
 
 @dataclass(repr=False)
@@ -181,8 +95,8 @@ def distil(
         checked, rows = rows[: len(rows) // 10], rows[len(rows) // 10 :]
     else:
         checked = model.labelled_rows(validation_data)
-    student = Student(model, rows, hidden)
-    transfer_set = _transfer_set(model, rows[:_REAL_ROWS], random)
+    student = student_of(model, rows, hidden)
+    transfer_set = _transfer_set(model, student, rows[:_REAL_ROWS], random)
     _train_student(student, transfer_set, model.predict_rows(transfer_set), steps, random)
 
     full, compact = model.predict_rows(checked), student.predict_rows(checked)
@@ -210,9 +124,13 @@ def distil(
     return result
 
 
-def _transfer_set(teacher: TableClassifier, rows: Rows, random: np.random.Generator) -> Rows:
+def _transfer_set(
+    teacher: TableClassifier, student: Student, rows: Rows, random: np.random.Generator
+) -> Rows:
     """Points on the lines between neighbouring rows, which is where new rows tend to fall."""
-    count = min(_TRANSFER_ROWS, _TRANSFER_CELLS // len(teacher.schema.used))
+    schema = teacher.schema
+    width = max(student.scaler.width if student.scaler else len(schema.used), schema.words)
+    count = min(_TRANSFER_ROWS, _TRANSFER_CELLS // width)
     pieces = (rows[start : start + 4096].inputs() for start in range(0, len(rows), 4096))
     features = np.concatenate([backend.run_once(teacher.features, piece)[0] for piece in pieces])
     neighbours = (
@@ -225,16 +143,42 @@ def _transfer_set(teacher: TableClassifier, rows: Rows, random: np.random.Genera
     along = random.uniform(-0.3, 0.6, (count, 1)).astype(np.float32)
     with np.errstate(invalid="ignore", over="ignore"):
         between = own.numeric + along * (other.numeric - own.numeric)
-    between = np.where(
-        [column.whole for column in teacher.schema.numeric], between.round(), between
-    )
+    between = np.where([column.whole for column in schema.numeric], between.round(), between)
     numeric = np.where(np.isfinite(between), between, own.numeric)
-    codes = np.where(random.random(own.codes.shape) < np.abs(along), other.codes, own.codes)
+    # Between two dates, or numbers that act as codes, lies one that is like neither.
+    for place in (*dates_of(schema), *coded_numbers(schema)):
+        is_taken = random.random(count) < np.abs(along[:, 0])
+        numeric[:, place] = np.where(is_taken, other.numeric[:, place], own.numeric[:, place])
+    _move_some_later(numeric, schema, random)
+    is_swapped = random.random(own.codes.shape) < np.abs(along)
+    codes, words = np.where(is_swapped, other.codes, own.codes), own.words.copy()
+    for _, place, part in schema.texts:
+        ids = np.where(is_swapped[:, place, None], other.words[:, part], own.words[:, part])
+        # The teacher knows the words of its training rows far better than those of new ones.
+        share = random.uniform(-_MOST_UNKNOWN_WORDS, _MOST_UNKNOWN_WORDS, (count, 1))
+        is_lost = (random.random(ids.shape, np.float32) < share) & (ids != NO_WORD)
+        words[:, part] = np.where(is_lost, UNKNOWN_WORD, ids)
     # A few blank and unseen cells, so that the student treats them as the teacher does.
     codes = np.where(
         random.random(codes.shape) < 0.003, random.integers(FIRST_CATEGORY, size=codes.shape), codes
     )
-    return Rows.of(numeric, codes.astype(np.int32))
+    return Rows.of(numeric, codes.astype(np.int32), words=words)
+
+
+def _move_some_later(numeric: np.ndarray, schema: Schema, random: np.random.Generator) -> None:
+    """A file is mostly given dates after training's, which the teacher reads in another way.
+
+    A row's dates move together by whole weeks, which keeps their weekdays, hours and gaps.
+    """
+    spans = {at: np.subtract(d.span or 0, d.offset) for at, d in dates_of(schema).items()}
+    if not spans:
+        return
+    latest = max(spans, key=lambda place: spans[place][1] + schema.offsets[place])
+    weeks = random.integers(1, np.ptp(spans[latest]) // 7 + 53, len(numeric))
+    days = 7 * weeks * (random.random(len(numeric)) < _LATER_ROWS)
+    for place, (first, last) in spans.items():
+        is_real = (numeric[:, place] >= first) & (numeric[:, place] <= last)
+        numeric[:, place] += days * is_real
 
 
 def _train_student(
@@ -262,7 +206,7 @@ def _train_student(
     weights = layout.pack((variable.numpy() for variable in layout.variables), 1)
     state = [np.zeros_like(weights), np.zeros_like(weights), np.array([0, 0, steps], np.float32)]
     program = Program(train, None)
-    table = backend.to_device(transfer_set.inputs() | {"targets": weighted})
+    table = backend.to_device(student.prepare_rows(transfer_set) | {"targets": weighted})
     for _ in range(0, steps, _STEPS_PER_CALL):
         rows = random.integers(len(transfer_set), size=(_STEPS_PER_CALL, _BATCH), dtype=np.int32)
         weights, state = program(weights, state, table, rows)

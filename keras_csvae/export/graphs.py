@@ -4,17 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, UNSEEN
+from csvae_core.columns.texts import FIRST_WORD, Text
 from csvae_core.errors import InputError, check_choice
 from csvae_core.schema import Schema
-from csvae_core.tables.rows import CODES, NUMERIC
+from csvae_core.tables.rows import CODES, NUMERIC, WORDS
 from csvae_core.tables.text import as_text
+from csvae_core.tables.words import WORD
 from keras_csvae.engine import backend
 from keras_csvae.estimators import TableEstimator, keras_model_of
-from keras_csvae.export.compact import Distilled, Student
+from keras_csvae.export.compact import Distilled
+from keras_csvae.export.student import Student
 from keras_csvae.layers.inputs import centred
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.csvae import CSVAE
@@ -28,7 +32,8 @@ PARTS = ("classifier", "encoder", "generator")
 class Graph:
     """One part of a model as a function of named tensors, with its weights as constants.
 
-    With `has_text`, each format turns the input or output `codes` into `categorical` itself.
+    With `has_text`, each format turns the inputs or outputs `codes` and `words` into
+    `categorical` itself.
     """
 
     model: TableClassifier | Student
@@ -57,6 +62,17 @@ class Graph:
             "ranges": [[column.low, column.high] for column in schema.numeric],
             "categories": [list(map(as_text, column.categories)) for column in schema.categorical],
         }
+        if schema.texts and not self.has_text:
+            described["word_pattern"] = WORD
+            described["texts"] = [
+                {
+                    "name": column.name,
+                    "length": column.length,
+                    "words": column.words,
+                    "ids": dict(sorted(column.ids_by_spelling.items())),
+                }
+                for column, _, _ in schema.texts
+            ]
         if self.part == "generator":
             described["noise"] = self.inputs["noise"].shape[1:].as_list()
         return described
@@ -91,6 +107,7 @@ def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
     inputs = {
         "numeric": tf.TensorSpec((None, len(schema.numeric)), numeric_dtype(schema), "numeric"),
         "codes": tf.TensorSpec((None, len(schema.categorical)), tf.int32, "codes"),
+        "words": tf.TensorSpec((None, schema.words), tf.int32, "words"),
     }
     inputs, defaults = {name: spec for name, spec in inputs.items() if spec.shape[1]}, {}
     if part == "classifier":
@@ -110,7 +127,7 @@ def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
         "encoder": _encode,
         "generator": _generate,
     }[part]
-    weights = [(variable, variable.numpy()) for variable in model.variables]
+    weights = _weights(model, part)
 
     def function(**given: tf.Tensor) -> Tensors:
         with backend.standing_in((variable, tf.constant(value)) for variable, value in weights):
@@ -121,10 +138,20 @@ def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
     return Graph(model, part, function, inputs, defaults, text and bool(schema.categorical))
 
 
+def _weights(
+    model: TableClassifier | Student, part: str
+) -> list[tuple[keras.Variable, np.ndarray]]:
+    """The values of the variables, less large ones that the part does not read."""
+    statistics = model.scaler and model.scaler.statistics
+    tables = statistics.read_lanes() if statistics else []
+    unread = model.generator.variables if isinstance(model, CSVAE) and part != "generator" else []
+    left_out = {id(variable) for variable in (*unread, *(table for table, _ in tables))}
+    return tables + [(v, v.numpy()) for v in model.variables if id(v) not in left_out]
+
+
 def _cells(given: Tensors) -> Tensors:
-    return {
-        key: given[name] for key, name in ((NUMERIC, "numeric"), (CODES, "codes")) if name in given
-    }
+    names = {NUMERIC: "numeric", CODES: "codes", WORDS: "words"}
+    return {key: given[name] for key, name in names.items() if name in given}
 
 
 def _classify(model: TableClassifier | Student, given: Tensors) -> Tensors:
@@ -146,7 +173,12 @@ def _counts(model: TableClassifier, given: Tensors) -> Tensors:
         flags["out_of_range"].append((numeric < low) | (numeric > high))
     if "codes" in given:
         flags["blank"].append(tf.equal(given["codes"], BLANK))
-        flags["unseen"].append(tf.equal(given["codes"], UNSEEN))
+        unseen, texts = tf.equal(given["codes"], UNSEEN), model.schema.texts
+        is_plain = [not isinstance(column, Text) for column in model.schema.categorical]
+        flags["unseen"].append(unseen & is_plain if texts else unseen)
+        for _, place, part in texts:  # Free text is unseen only if none of its words is known.
+            highest = tf.reduce_max(tf.cast(given["words"][:, part], tf.float32), 1, keepdims=True)
+            flags["unseen"].append(tf.gather(unseen, [place], axis=1) & (highest < FIRST_WORD))
 
     def count(found: list[tf.Tensor]) -> tf.Tensor:  # Runtimes sum floats faster than integers.
         return tf.cast(
@@ -167,12 +199,18 @@ def _encode(model: CSVAE, given: Tensors) -> Tensors:
 
 def _generate(model: CSVAE, given: Tensors) -> Tensors:
     label = tf.cast(given["label"], tf.int32)
-    numeric, codes, logs = model.generated(tf.transpose(given["noise"], (1, 0, 2)), label)
+    numeric, ids, logs = model.generated(tf.transpose(given["noise"], (1, 0, 2)), label)
     able = tf.gather(model.generator.rows.value, label, axis=1) > 0
     if model.schema.offsets.any():
         numeric = tf.cast(numeric, tf.float64) + model.schema.offsets
-    outputs = {"numeric": numeric, "codes": codes}
-    sizes = {"numeric": len(model.schema.numeric), "codes": len(model.schema.categorical)}
+    schema = model.schema
+    sizes = {
+        "numeric": len(schema.numeric),
+        "codes": len(schema.categorical),
+        "words": schema.words,
+    }
+    codes, words = tf.split(ids, [sizes["codes"], -1], axis=-1) if schema.words else (ids, None)
+    outputs = {"numeric": numeric, "codes": codes, "words": words}
     return {
         name: tf.transpose(made, (1, 0, 2)) for name, made in outputs.items() if sizes[name]
     } | {"confidence": tf.transpose(tf.exp(logs)), "valid": able}

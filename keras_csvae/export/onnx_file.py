@@ -14,7 +14,7 @@ from csvae_core.files import PathLike
 from keras_csvae.export.checks import Arrays, Exported, check, description
 from keras_csvae.export.destination import replacing_export
 from keras_csvae.export.graphs import Exportable, Graph, graph_of
-from keras_csvae.export.onnx_text import codes_to_text, text_to_codes
+from keras_csvae.export.onnx_text import TOKENIZER_DOMAIN, codes_to_text, text_to_codes
 from keras_csvae.export.runtime import open_session
 
 _OPSET, _TEXT_OPSET, _ML_OPSET = 18, 20, 2  # RegexFullMatch came with opset 20.
@@ -35,6 +35,7 @@ def to_onnx(
         part: "classifier", or a CSVAE's "encoder" or "generator".
         text: if false, the file takes int32 `codes` in place of the strings `categorical`, for
             runtimes without strings: 0 for blank, 1 for unseen, then the JSON's categories.
+            With free text it also takes int32 `words`, as the JSON's `texts` describes.
     """
     graph = graph_of(model, part, text)
     with replacing_export(graph, path, _foreign_files) as draft:
@@ -86,16 +87,20 @@ def convert(graph: Graph) -> onnx.ModelProto:
         core = list(body.node)
         generates = graph.part == "generator"
         nodes = (
-            core + codes_to_text(graph.spellings())
+            core + codes_to_text(schema, graph.spellings())
             if generates
-            else text_to_codes(schema.categorical) + core
+            else text_to_codes(schema) + core
         )
         del body.node[:]
         body.node.extend(nodes)
-        codes = next(
-            value for value in (body.output if generates else body.input) if value.name == "codes"
-        )
+        values = body.output if generates else body.input
+        by_name = {value.name: value for value in values}
+        codes = by_name["codes"]
         codes.name, codes.type.tensor_type.elem_type = "categorical", TensorProto.STRING
+        if schema.texts:
+            values.remove(by_name["words"])
+            if not generates:
+                proto.opset_import.append(helper.make_opsetid(TOKENIZER_DOMAIN, 1))
     first = ["probabilities", "expected_costs", "decision"]
     body.output.sort(key=lambda value: [*first, value.name].index(value.name))
     proto.ir_version, proto.producer_name = 9, _PRODUCER

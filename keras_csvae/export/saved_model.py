@@ -9,11 +9,13 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from csvae_core.columns.categories import UNSEEN
+from csvae_core.columns.texts import FIRST_WORD
 from csvae_core.files import PathLike
 from keras_csvae.export.checks import Arrays, Exported, check
 from keras_csvae.export.destination import replacing_export
 from keras_csvae.export.graphs import Exportable, Graph, Tensors, graph_of
-from keras_csvae.layers.inputs import category_codes
+from keras_csvae.layers import strings
 
 _OWN_FOLDERS = ("assets", "variables")
 _OWN_FILES = (
@@ -88,27 +90,38 @@ def _is_export(file: Path) -> bool:
     return any(found >= own for found in outputs for own in _OWN_OUTPUTS)
 
 
+def _spelt(graph: Graph, codes: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
+    """Generated cells as text. Free text whose code is unseen is made of its known words."""
+    cells = list(map(tf.gather, graph.spellings(), tf.unstack(codes, axis=-1)))
+    for column, place, part in graph.model.schema.texts:
+        spaced = [""] * FIRST_WORD + [f"{word} " for word in column.words]
+        joined = tf.strings.reduce_join(tf.gather(spaced, words[..., part]), axis=-1)
+        is_free = tf.equal(codes[..., place], UNSEEN)
+        cells[place] = tf.where(is_free, tf.strings.strip(joined), cells[place])
+    return tf.stack(cells, axis=-1)
+
+
 def _module(graph: Graph) -> tf.Module:
     required = {name: spec for name, spec in graph.inputs.items() if name not in graph.defaults}
     if graph.has_text and "codes" in required:
         required["categorical"] = tf.TensorSpec(
             required.pop("codes").shape, tf.string, "categorical"
         )
+        required.pop("words", None)
+    schema = graph.model.schema
 
     @tf.function(autograph=False)
     def serve(given: Tensors) -> Tensors:
         given = dict(given)
         if "categorical" in given:
             cells = tf.unstack(given.pop("categorical"), axis=1)
-            given["codes"] = tf.stack(
-                list(map(category_codes, graph.model.schema.categorical, cells)), axis=1
-            )
+            given["codes"] = tf.stack(list(map(strings.codes, schema.categorical, cells)), axis=1)
+            if schema.texts:
+                ids = [strings.word_ids(column, cells[place]) for column, place, _ in schema.texts]
+                given["words"] = tf.concat(ids, axis=1)
         outputs = graph.function(**given)
         if graph.has_text and "codes" in outputs:
-            codes = tf.unstack(outputs.pop("codes"), axis=-1)
-            outputs["categorical"] = tf.stack(
-                list(map(tf.gather, graph.spellings(), codes)), axis=-1
-            )
+            outputs["categorical"] = _spelt(graph, outputs.pop("codes"), outputs.pop("words", None))
         return outputs
 
     # One trace for every signature, so that the weights are stored once.

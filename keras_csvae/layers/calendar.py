@@ -119,9 +119,8 @@ class Calendar(Constants):
         if noise is not None:
             hidden = ops.maximum(hidden, self._hidden_at_random(days, noise))
 
-        local = self._local(days)
-        day = ops.floor(local)
-        time, since_1970 = local - day, day + self.offset.value
+        day, time = self._local(days)
+        since_1970 = day + self.offset.value
         weekday = _remainder(since_1970 + 3, 7)  # Monday is 0.
         season = _remainder(since_1970, _LEAP_CYCLE) * (4 / _LEAP_CYCLE)
         season_is_shown = filled * (1 - hidden * self.fleeting.value)
@@ -152,15 +151,17 @@ class Calendar(Constants):
             chosen = chosen & (noise.uniform(days, "hidden dates") < _HIDDEN_DATES)
         return ops.cast(chosen, "float32")
 
-    def _local(self, days: Tensor) -> Tensor:
+    def _local(self, days: Tensor) -> tuple[Tensor, Tensor]:
+        """The day and the time of day, kept apart since runtimes would round their sum apart."""
         days = days + self.nudge.value
+        day = ops.floor(days)
         if not self.has_zones:
-            return days
+            return day, days - day
         has_changed = ops.cast(days[..., None, :] >= self.changes.value, "float32")
         # Whole minutes add up exactly, in whatever order a runtime takes them.
-        minutes = ops.sum(has_changed * self.shifts.value, axis=-2)
-        day = ops.floor(days)
-        return day + (ops.floor((days - day) * 1440) + minutes + 0.5) * (1 / 1440)
+        minutes = ops.floor((days - day) * 1440) + ops.sum(has_changed * self.shifts.value, axis=-2)
+        carried = ops.floor((minutes + 0.5) * (1 / 1440))
+        return day + carried, (minutes - 1440 * carried + 0.5) * (1 / 1440)
 
 
 def _remainder(whole: Tensor, divisor: int) -> Tensor:

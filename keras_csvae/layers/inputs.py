@@ -1,6 +1,8 @@
-"""From the tensors of a Keras graph to raw numbers and category codes."""
+"""From the tensors of a Keras graph to raw numbers, category codes and word ids."""
 
+import math
 from collections.abc import Mapping
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
@@ -9,14 +11,15 @@ from keras import ops
 from csvae_core.columns.base import Column
 from csvae_core.columns.categories import BLANK, UNSEEN, Category
 from csvae_core.columns.numbers import Numeric
-from csvae_core.columns.patterns import bit_patterns
+from csvae_core.columns.texts import Text
 from csvae_core.errors import InputError, listing
 from csvae_core.schema import Schema
-from csvae_core.tables.rows import CELLS, CODES, NUMERIC
+from csvae_core.tables.rows import CELLS, CODES, NUMERIC, WORDS
 from csvae_core.tables.text import as_text, find_names
 from keras_csvae.engine.backend import Tensor
 
 _EXACT_IN_FLOAT32 = 2**24  # Whole numbers below it are.
+_NUMBERED: WeakKeyDictionary[Category, dict[float, int]] = WeakKeyDictionary()
 
 
 def is_tensor(x: object) -> bool:
@@ -51,6 +54,7 @@ def encoded_cells(inputs: Tensor, schema: Schema) -> dict[str, Tensor]:
     parts = {
         NUMERIC: numbers if count else [],
         CODES: list(map(category_codes, schema.categorical, categories)),
+        WORDS: [_word_ids(column, categories[place]) for column, place, _ in schema.texts],
     }
     return {key: ops.concatenate(cells, axis=1) for key, cells in parts.items() if cells}
 
@@ -67,7 +71,7 @@ def centred(numbers: Tensor, offsets: np.ndarray) -> Tensor:
 def input_dtype(column: Column) -> str:
     """The narrowest usual type of tensor that tells the column's values apart."""
     if isinstance(column, Category):
-        if any(isinstance(value, str) for value in column.categories):
+        if isinstance(column, Text) or any(isinstance(value, str) for value in column.categories):
             return "string"
         is_long = any(abs(float(value)) >= _EXACT_IN_FLOAT32 for value in column.categories)
         return "float64" if is_long else "float32"
@@ -102,8 +106,7 @@ def check_columns(inputs: Tensor, schema: Schema) -> None:
                 f"Column {column.name!r} has more digits than {dtype} keeps. Give it as float64, "
                 "int32 or int64."
             )
-        takes_text = isinstance(column, Category) and not _codes_of_numbers(column)
-        if takes_text and not _is_text(cells):
+        if isinstance(column, Category) and not _is_text(cells) and not _codes_of_numbers(column):
             raise InputError(
                 f"Column {column.name!r} holds text, so it takes a tensor of dtype 'string' in a "
                 "dict of columns. Only the TensorFlow backend has those."
@@ -124,35 +127,57 @@ def _is_text(cells: Tensor) -> bool:
 
 def _codes_of_numbers(column: Category) -> dict[float, int]:
     """The categories that a number can spell."""
+    if column in _NUMBERED:
+        return _NUMBERED[column]
     codes = {}
-    for category in column.categories:
+    for category in () if isinstance(column, Text) else column.categories:
         try:
             number = int(category) if as_text(category).isdecimal() else float(category)
         except ValueError:
             continue
-        if column.code(category) in (column.code(number), column.code(bool(number))):
-            codes[number] = column.code(category)
-    return codes
+        code = column.code(category)
+        if not math.isnan(number) and (
+            code == column.code(number) or code == column.code(bool(number))
+        ):
+            codes[number] = code
+    return _NUMBERED.setdefault(column, codes)
 
 
 def category_codes(column: Category, cells: Tensor) -> Tensor:
     """`Category.code` for a tensor of strings or numbers."""
     if _is_text(cells):
-        import tensorflow as tf  # No other backend has strings.
+        from keras_csvae.layers import strings  # Only TensorFlow has them.
 
-        texts, places = tf.unique(tf.reshape(cells, [-1]))
-        amounts = [
-            tf.where(tf.strings.regex_full_match(texts, pattern), amount, 0)
-            for pattern, amount in bit_patterns(column)
-        ]
-        return tf.reshape(tf.gather(UNSEEN + tf.add_n(amounts), places), tf.shape(cells))
-    codes = _codes_of_numbers(column)
-    is_float = keras.backend.is_float_dtype(cells.dtype)
+        return strings.codes(column, cells)
+    codes, dtype = _codes_of_numbers(column), keras.backend.standardize_dtype(cells.dtype)
+    is_float = keras.backend.is_float_dtype(dtype)
     if not is_float:
-        codes = {number: code for number, code in codes.items() if number % 1 == 0}
-    numbers = np.array(list(codes)).astype(keras.backend.standardize_dtype(cells.dtype))
-    offsets = np.array(list(codes.values()), np.int32) - UNSEEN
-    # The difference, since `ops.equal` would narrow long codes to 32 bits before comparing them.
-    matched = ops.cast(ops.equal(cells[..., None] - numbers, 0), "int32") * offsets
-    found = UNSEEN + ops.max(matched, axis=-1)
+        low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        codes = {int(n): code for n, code in codes.items() if n % 1 == 0 and low <= n <= high}
+    codes = codes or {0: UNSEEN}
+    numbers, kept = np.unique(np.array(list(codes), dtype), return_index=True)
+    places, is_found = _search(numbers, cells)
+    found = ops.take(np.array(list(codes.values()), np.int32)[kept], places)
+    found = ops.where(is_found, found, UNSEEN)
     return ops.where(ops.isnan(cells), BLANK, found) if is_float else found
+
+
+def _search(numbers: np.ndarray, cells: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each cell stands among sorted numbers, and whether it is there.
+
+    A bisection written out, since `ops.searchsorted` does not convert to ONNX. It compares by
+    operators, since `ops.equal` would narrow long codes to 32 bits.
+    """
+    if numbers.dtype == bool:
+        numbers, cells = numbers.astype(np.int32), ops.cast(cells, "int32")
+    known, places = ops.convert_to_tensor(numbers), ops.zeros_like(cells, "int32")
+    for bit in reversed(range((len(numbers) - 1).bit_length())):
+        further = ops.minimum(places + (1 << bit), len(numbers) - 1)
+        places = ops.where(cells >= ops.take(known, further), further, places)
+    return places, cells == ops.take(known, places)
+
+
+def _word_ids(column: Text, cells: Tensor) -> Tensor:
+    from keras_csvae.layers import strings
+
+    return strings.word_ids(column, cells)

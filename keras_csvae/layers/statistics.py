@@ -8,6 +8,7 @@ out. `keras_csvae.models.statistics` learns them.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -118,6 +119,11 @@ class ClassStatistics(Constants):
             for n, (column, _, _) in enumerate(schema.texts, 1)
         ]
 
+    def read_lanes(self) -> list[tuple[keras.Variable, np.ndarray]]:
+        """Each table, with the lanes of it that some member reads."""
+        read = slice(self.first_lane, self.first_lane + self.readers)
+        return [(own.table, own.table.numpy()[read]) for own in (self, *self.texts)]
+
     def features_of_time(self, key: int) -> list[int]:
         """Which features come from a key of the calendar."""
         start = (len(self.places) + len(self.number_places) + key) * (self.scores + 1)
@@ -161,6 +167,7 @@ class ClassStatistics(Constants):
         return side_by_side(parts)
 
     def _rows_of(self, table: Tensor, rows: Tensor) -> Tensor:
-        _, size, width = table.shape
-        starts = size * (self.first_lane + np.arange(self.readers, dtype=np.int32))
+        lanes, size, width = table.shape
+        first = min(self.first_lane, lanes - self.readers)  # An export keeps only `read_lanes`.
+        starts = size * (first + np.arange(self.readers, dtype=np.int32))
         return ops.take(ops.reshape(table, (-1, width)), rows + starts[:, None, None], axis=0)
