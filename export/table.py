@@ -10,6 +10,7 @@ import numpy as np
 
 BLANKS = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 TRUTH = {"true": 1.0, "false": 0.0}
+csv.field_size_limit(2**31 - 1)  # Free text can pass the default of 131,072 characters.
 
 
 def to_number(text: str, kind: str) -> float:

@@ -88,6 +88,13 @@ def test_python_onnx_and_tensorflow_give_any_cell_one_code():
     assert run(np.empty((0, 3)))[0].shape == (0, 3)
 
 
+@pytest.mark.parametrize("words", [1, 501, 2000])
+def test_onnx_finds_a_respaced_code_of_any_number_of_words(words):
+    run = in_onnx(Schema([Code("a", "", categories=(" ".join("w" * words),))], named=True))
+    [found] = run([["\nW " * count] for count in (words, words + 1)])
+    assert found.ravel().tolist() == [FIRST_CATEGORY, UNSEEN]
+
+
 def test_python_onnx_and_tensorflow_give_any_cell_the_same_words():
     column = Text("a", "", words=WORDS, length=4)
     parts = [*WORDS, *map(str.upper, WORDS), *(unicodedata.normalize("NFD", w) for w in WORDS)]

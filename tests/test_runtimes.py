@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import threading
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -23,6 +24,7 @@ from tests.helpers import (
     real_table,
     set_probabilities,
 )
+from tests.test_export_kinds import feed_of, orders
 
 CLIENTS = ROOT / "export"
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
@@ -99,6 +101,31 @@ def test_every_runtime_gives_pythons_answers(shipped):
     assert model.classes[found["decision"]].tolist() == model.decide(frame).tolist()
 
 
+@pytest.fixture(scope="module")
+def shipped_text(tmp_path_factory):
+    """A model of dates, codes and free text; its files; and rows, of which some are awkward."""
+    folder, model = tmp_path_factory.mktemp("text"), CSVAE(seed=0, **SMALL)
+    model.fit(*orders(), verbose=0)
+    export.to_onnx(model, folder / "m.onnx")
+    frame = orders(100, seed=1, start="2023-09-01")[0]
+    frame.loc[:2, "shop"] = [" SHOP  007\t", "Shop 999", ""]
+    frame.loc[:2, "note"] = ['TRÈS-bien, "broken"\n東😀', "", "late " * 30_000]
+    frame.to_csv(folder / "rows.csv", index=False)
+    return model, frame, folder
+
+
+def test_every_runtime_reads_dates_codes_and_free_text(shipped_text):
+    model, frame, folder = shipped_text
+    files = folder / "m.onnx", folder / "rows.csv"
+    assert_answers(python(CLIENTS / "onnxruntime_client.py", *files), model, frame)
+    assert_answers(node(*files), model, frame)
+    path = export.to_onnx(model, folder / "codes.onnx", text=False).path
+    card, rows = json.loads((folder / "m.onnx.json").read_text("utf-8")), model.schema.encode(frame)
+    feed = {"numeric": feed_of(card, frame)["numeric"], "codes": rows.codes, "words": rows.words}
+    found = openvino(path, feed)["probabilities"]
+    np.testing.assert_allclose(found, model.predict(frame), atol=1e-4)  # It rounds dates apart.
+
+
 def test_the_tensorflow_client_gives_pythons_answers(fitted, table, tmp_path):
     export.to_saved_model(fitted, tmp_path / "served")
     table[0].to_csv(tmp_path / "rows.csv", index=False)
@@ -137,7 +164,9 @@ def test_no_client_imports_the_package():
     ]
 
 
-def test_the_web_page_scores_a_form_and_a_dropped_file_and_keeps_names_as_text(tmp_path):
+@contextmanager
+def web_page(file, folder):
+    """The page in a browser, served from `folder` with an exported file."""
     try:
         from playwright.sync_api import sync_playwright
     except ImportError:
@@ -146,17 +175,12 @@ def test_the_web_page_scores_a_form_and_a_dropped_file_and_keeps_names_as_text(t
         shutil.which("chromium") and (CLIENTS / "node_modules").exists(),
         "Chromium, and npm install in export/",
     )
-    frame, labels = mixed_table()
-    frame, model = frame.rename(columns={"age": MARKUP}), CSVAE(seed=0, **SMALL)
-    model.fit(frame, np.where(labels == "fraud", "<b>fraud</b>", labels.astype(object)), verbose=0)
     for path in CLIENTS.iterdir():
-        (tmp_path / path.name).symlink_to(path)
-    export.to_onnx(model, tmp_path / "own.onnx")
+        (folder / path.name).symlink_to(path)
     for suffix in ("", ".json"):
-        (tmp_path / f"own.onnx{suffix}").replace(tmp_path / f"model.onnx{suffix}")
-    frame.loc[0, "city"] = " ZÜRICH"
-
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+        (folder / f"model.onnx{suffix}").unlink(missing_ok=True)
+        shutil.copy(f"{file}{suffix}", folder / f"model.onnx{suffix}")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with (
         http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
         sync_playwright() as driver,
@@ -165,37 +189,54 @@ def test_the_web_page_scores_a_form_and_a_dropped_file_and_keeps_names_as_text(t
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"http://127.0.0.1:{server.server_port}/")
         page.get_by_text("Ready.").wait_for()
+        yield page
+        server.shutdown()
 
-        def shown():
-            shares = page.eval_on_selector_all(
-                "#results data", "cells => cells.map(c => Number(c.value))"
-            )
-            return np.reshape(shares, (-1, 3)), page.locator(
-                "#results td:nth-child(2)"
-            ).all_text_contents()
 
-        def drop(text):
-            make = """text => {
-                const dragged = new DataTransfer();
-                dragged.items.add(new File([text], 'rows.csv'));
-                return dragged;
-            }"""
-            page.dispatch_event("#drop", "drop", {"dataTransfer": page.evaluate_handle(make, text)})
+def shown(page):
+    """The probabilities and the decisions."""
+    shares = page.eval_on_selector_all("#results data", "cells => cells.map(c => Number(c.value))")
+    decisions = page.locator("#results td:nth-child(2)").all_text_contents()
+    return np.reshape(shares, (len(decisions), -1)), decisions
 
+
+def drop(page, text):
+    make = """text => {
+        const dragged = new DataTransfer();
+        dragged.items.add(new File([text], 'rows.csv'));
+        return dragged;
+    }"""
+    page.dispatch_event("#drop", "drop", {"dataTransfer": page.evaluate_handle(make, text)})
+
+
+def test_the_web_page_scores_a_form_and_a_dropped_file_and_keeps_names_as_text(tmp_path):
+    frame, labels = mixed_table()
+    frame, model = frame.rename(columns={"age": MARKUP}), CSVAE(seed=0, **SMALL)
+    model.fit(frame, np.where(labels == "fraud", "<b>fraud</b>", labels.astype(object)), verbose=0)
+    frame.loc[0, "city"] = " ZÜRICH"
+    with web_page(export.to_onnx(model, tmp_path / "own.onnx").path, tmp_path) as page:
         for label in page.locator("#fields label").all():
             label.locator("input").fill(str(frame.loc[0, label.locator("span").text_content()]))
         page.get_by_role("button", name="Decide").click()
         page.get_by_text("Scored 1:").wait_for()
-        np.testing.assert_allclose(shown()[0], model.predict(frame[:1]), atol=1e-5)
+        np.testing.assert_allclose(shown(page)[0], model.predict(frame[:1]), atol=1e-5)
 
-        drop(frame[:40].to_csv(index=False))
+        drop(page, frame[:40].to_csv(index=False))
         page.get_by_text("Scored 40:").wait_for()
-        np.testing.assert_allclose(shown()[0], model.predict(frame[:40]), atol=1e-5)
-        assert shown()[1] == model.decide(frame[:40]).tolist()
-        assert "<b>fraud</b>" in shown()[1]
+        probabilities, decisions = shown(page)
+        np.testing.assert_allclose(probabilities, model.predict(frame[:40]), atol=1e-5)
+        assert decisions == model.decide(frame[:40]).tolist()
+        assert "<b>fraud</b>" in decisions
         assert page.locator("img, b").count() == 0
         page.screenshot(path=tmp_path / "page.png")
 
-        drop(frame[:3].assign(amount="<0.1").to_csv(index=False))
+        drop(page, frame[:3].assign(amount="<0.1").to_csv(index=False))
         page.get_by_text('Column "amount", row 1').wait_for()
-        server.shutdown()
+
+
+def test_the_web_page_reads_dates_codes_and_free_text(shipped_text, tmp_path):
+    model, frame, folder = shipped_text
+    with web_page(folder / "m.onnx", tmp_path) as page:
+        drop(page, frame.to_csv(index=False))
+        page.get_by_text("Scored 100:").wait_for()
+        np.testing.assert_allclose(shown(page)[0], model.predict(frame), atol=1e-5)

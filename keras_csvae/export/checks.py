@@ -15,6 +15,7 @@ from csvae_core.files import PathLike
 from csvae_core.policy import Policy
 from keras_csvae.export.graphs import Graph
 from keras_csvae.export.probes import probe_table
+from keras_csvae.layers.calendar import dates_of
 
 Arrays = dict[str, np.ndarray]
 TOLERANCE = 1e-5
@@ -132,6 +133,11 @@ def _check_generator(
         if schema.numeric:
             own, span = found["numeric"][:, able] - schema.offsets, np.ptp(schema.ranges(), axis=0)
             wrong.append(~np.isclose(own, numeric, rtol=1e-5, atol=1e-4 * span, equal_nan=True))
+            # A date's last bit can be minutes, so a row that differs by it has another confidence.
+            dates = list(dates_of(schema))
+            exact = (numeric + schema.offsets).astype(found["numeric"].dtype)
+            is_moved = np.abs(found["numeric"][:, able] - exact)[..., dates] > 0
+            wrong[0] &= ~is_moved.any(axis=-1, keepdims=True)
         for name, cells in _generated_text(graph, ids).items():
             wrong.append(found[name][:, able] != cells)
         share = np.concatenate(wrong, axis=-1).sum() / max(1, sum(w.size for w in wrong[1:]))

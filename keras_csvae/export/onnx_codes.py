@@ -10,7 +10,8 @@ from csvae_core.tables.keys import AMBIGUOUS, AS_CASED, MOST_DECIMALS, NUMERAL, 
 from keras_csvae.export.onnx_nodes import Nodes, strings
 
 _ABSENT = -1
-_WELL_SPACED = f"(?:[^{SPACES}]+(?: [^{SPACES}]+)*)?"
+_END = np.iinfo(np.int64).max  # Of a slice.
+_MOST_REPEATS = 500  # RE2 takes no count above 1,000.
 
 
 def code_columns(nodes: Nodes, cells: str, columns: Sequence[Code]) -> str:
@@ -66,13 +67,20 @@ def _spaced(nodes: Nodes, texts: str, most_spaces: int) -> str:
             pieces = body.add("Reshape", body.split(words, space), [-1])
             is_word = body.add("Not", body.add("Equal", pieces, strings("")))
             words = body.add("Compress", pieces, is_word, axis=0)
-        # One word more than any code has is enough to match none.
-        first, rest = (
-            body.add("Slice", words, [a], [b]) for a, b in ((0, 1), (1, most_spaces + 2))
-        )
+        first, rest = (body.add("Slice", words, [a], [b]) for a, b in ((0, 1), (1, _END)))
         return body.joined(body.add("Concat", first, body.concat(strings(" "), rest), axis=0))
 
-    is_odd = nodes.add("Not", nodes.add("RegexFullMatch", texts, pattern=_WELL_SPACED))
+    # A cell with more words than any code matches none, however it is spaced.
+    space, word = f"[{SPACES}]", f"[^{SPACES}]"
+    repeats = f"{{0,{most_spaces}}}" if most_spaces <= _MOST_REPEATS else "*"
+    is_short, is_well_spaced = (
+        nodes.add("RegexFullMatch", texts, pattern=pattern)
+        for pattern in (
+            f"{space}*(?:{word}+{space}+){repeats}{word}*{space}*",
+            f"(?:{word}+(?: {word}+)*)?",
+        )
+    )
+    is_odd = nodes.add("And", is_short, nodes.add("Not", is_well_spaced))
     places = nodes.add("Reshape", nodes.add("NonZero", is_odd), [-1])
     mended = nodes.for_each(nodes.add("Gather", texts, places), respaced, TensorProto.STRING, 1)
     return nodes.add("ScatterElements", texts, places, nodes.add("Reshape", mended, [-1]))
