@@ -13,6 +13,7 @@ from csvae_core.columns.base import Column, Context, Ignored
 from csvae_core.columns.categories import BLANK, UNSEEN, Category
 from csvae_core.columns.census import with_every_code
 from csvae_core.columns.numbers import Number, Numeric
+from csvae_core.columns.overview import overview
 from csvae_core.columns.texts import FIRST_WORD, Text
 from csvae_core.errors import InputError, check_choice, listing, warn
 from csvae_core.tables.cells import CellError
@@ -140,7 +141,7 @@ class Schema:
 
     def describe(self) -> pd.DataFrame:
         """One row for each column: its kind, the reason for it, and what was seen."""
-        return pd.DataFrame([c.describe() for c in self.columns]).set_index("name")
+        return pd.DataFrame(list(map(overview, self.columns))).set_index("name")
 
     def encode(self, x: Table, **known: np.ndarray | None) -> Rows:
         """Match the columns of `x` by name, or an array's by position, and encode them."""
@@ -273,20 +274,13 @@ class Schema:
         if len(rows) > _MOST_JUDGED:  # A stride could fall in step with a table's own period.
             judged = np.random.default_rng(0).integers(len(rows), size=_MOST_JUDGED)
             rows = rows[judged]
-        complaints = []
-        for what, odd in self.oddities(rows).items():
-            usual = np.array([getattr(c, f"{what}_rate", 0.0) for c in self.used])
-            for index in np.flatnonzero(drift.is_far(odd.sum(axis=0), len(rows), usual)):
-                column, marked = self.used[index], odd[:, index]
-                if isinstance(column, Numeric) and what == "out_of_range":
-                    complaints += drift.of_range(column, rows.numeric[marked, index], len(rows))
-                    continue
-                cells = None
-                if x is not None and what == "unseen":
-                    frame = as_frame(x)
-                    cells = frame.iloc[judged[marked], self._locate(frame)[index]]
-                complaints.append(drift.of_rate(column, what, marked.mean(), usual[index], cells))
-        if complaints:
+
+        def cells(index: int) -> pd.Series:
+            frame = as_frame(x)
+            return frame.iloc[judged, self._locate(frame)[index]]
+
+        rates = drift.Rates.of(self.used, rows, self.oddities(rows))
+        if complaints := list(rates.complaints(drift.is_far, None if x is None else cells)):
             warn(" ".join(complaints))
 
     def get_config(self) -> dict[str, Any]:

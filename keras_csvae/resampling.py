@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
 from sklearn.base import BaseEstimator, clone
+from sklearn.metrics import pairwise_distances_argmin
 
 from csvae_core.columns.base import Ignored
 from csvae_core.errors import check_number, listing, warn
@@ -16,10 +16,14 @@ from csvae_core.rules import learn_rules
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices
 from csvae_core.tables.rows import Rows
+from keras_csvae.layers.calendar import dates_of
+from keras_csvae.layers.scaler import Scaler
+from keras_csvae.layers.statistics import coded_columns, coded_numbers
 from keras_csvae.models.csvae import CSVAE
 from keras_csvae.models.network import Network
 
 _SMOTEN_ROWS = 3000  # Of each class: SMOTEN holds the distances between all pairs.
+_MARK = 2.0**-26  # Times a row's number, it tells rows apart and moves no distance that matters.
 
 
 def shortfalls(labels: np.ndarray, rate: float | None) -> Iterator[tuple[int, int, int]]:
@@ -38,12 +42,95 @@ def _weighed_like(new: Rows, real: Rows) -> Rows:
     return replace(new, weights=means[new.labels].astype(np.float32))
 
 
+class _Space:
+    """Rows as a sampler sees them, and the way back.
+
+    A sampler sees no code, text or number that acts as a code, since nothing lies between two of
+    those. A new row takes them from a parent, and its dates too, for their hours and weekdays.
+
+    Attributes:
+        numbers: the scaled numbers, then a flag for each of those that has blanks.
+        categories: the codes of the columns that have few values.
+        inherits: whether a new row takes anything from a parent.
+    """
+
+    def __init__(self, rows: Rows, scaler: Scaler) -> None:
+        schema, self.rows = scaler.schema, rows
+        self._seen = np.delete(np.arange(len(schema.numeric)), list(coded_numbers(schema)))
+        self._few = np.delete(np.arange(len(schema.categorical)), list(coded_columns(schema)))
+        self._copied = [*coded_numbers(schema), *dates_of(schema)]
+        self.inherits = bool(self._copied or coded_columns(schema))
+        curves, numeric = scaler.curves(), rows.numeric[:, self._seen]
+        self._curves, blank = [curves[place] for place in self._seen], np.isnan(numeric)
+        scaled = np.where(blank, scaler.fill.numpy()[0][:, self._seen], numeric).astype(float)
+        for column, curve in enumerate(self._curves):
+            scaled[:, column] = np.interp(scaled[:, column], *curve)
+        self._gappy = np.flatnonzero(blank.any(axis=0))
+        self.numbers = np.hstack([scaled, blank[:, self._gappy]])
+        self.categories = rows.codes[:, self._few]
+        self._levels = [np.unique(column) for column in self.categories.T]
+
+    def one_hot(self) -> np.ndarray:
+        pairs = zip(self.categories.T, self._levels, strict=True)
+        parts = [codes[:, None] == levels for codes, levels in pairs]
+        return np.hstack([self.numbers[:, :0], *parts])
+
+    def categories_of(self, one_hot: np.ndarray) -> np.ndarray:
+        codes, start = np.empty((len(one_hot), len(self._levels)), np.int32), 0
+        for column, levels in enumerate(self._levels):
+            codes[:, column] = levels[one_hot[:, start : start + len(levels)].argmax(axis=1)]
+            start += len(levels)
+        return codes
+
+    def new_rows(
+        self, numbers: np.ndarray, categories: np.ndarray, labels: np.ndarray, parents: np.ndarray
+    ) -> Rows:
+        """`parents` may be -1 if nothing is inherited."""
+        new, seen = self.rows[parents], len(self._seen)
+        numeric = np.empty((len(parents), seen), np.float32)
+        for column, (knots, heights) in enumerate(self._curves):
+            numeric[:, column] = np.interp(numbers[:, column], heights, knots)
+        numeric[:, self._gappy] = np.where(numbers[:, seen:] > 0.5, np.nan, numeric[:, self._gappy])
+        is_made = ~np.isin(self._seen, self._copied)
+        new.numeric[:, self._seen[is_made]] = numeric[:, is_made]
+        new.codes[:, self._few] = categories
+        return Rows.of(new.numeric, new.codes, words=new.words, labels=labels, parents=parents)
+
+
+class _TracedSMOTE(SMOTE):
+    """It notes each new row's nearer parent, and the neighbours of the row that it started from."""
+
+    def _generate_samples(
+        self,
+        X: np.ndarray,
+        nn_data: np.ndarray,
+        nn_num: np.ndarray,
+        rows: np.ndarray,
+        cols: np.ndarray,
+        steps: np.ndarray,
+        *more: object,
+    ) -> np.ndarray:
+        self.parents_ = np.where(steps[:, 0] > 0.5, nn_num[rows, cols], rows)
+        self.neighbours_ = nn_num[rows]
+        return np.asarray(super()._generate_samples(X, nn_data, nn_num, rows, cols, steps, *more))
+
+
+def _commonest(codes: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """From [rows, neighbours, columns] to each row's commonest codes, with ties drawn by lot."""
+    votes = random.random(codes.shape, np.float32)
+    for neighbour in range(codes.shape[1]):
+        votes += codes == codes[:, neighbour, None]
+    return np.take_along_axis(codes, votes.argmax(axis=1, keepdims=True), axis=1)[:, 0]
+
+
 @dataclass
 class Smote:
-    """imbalanced-learn's SMOTE as a `resampler` for `fit`: SMOTENC or SMOTEN where there is text.
+    """imbalanced-learn's SMOTE as a `resampler` for `fit`.
 
-    Neighbours are found among the scaled numbers. A new row is blank where its nearer parent is.
-    A class with k rows or fewer uses those it has, and a class of one row is left as it is.
+    Neighbours are found among the scaled numbers. Categories count and are chosen as in SMOTENC,
+    or by SMOTEN if there are no numbers. A new row has the blanks, codes, text and dates of its
+    nearer parent, which `Rows.parents` names. A class with k rows or fewer uses those it has, and
+    a class of one row is left as it is.
 
     Args:
         model: the model being fitted, whose scaling is used.
@@ -68,64 +155,90 @@ class Smote:
             sampler = clone(self.sampler)
             if sampler.get_params().get("random_state", 0) is None:
                 sampler.set_params(random_state=seed)
-            kept, new = self._resample(sampler, rows, self.model.classes)
+            kept, new = _resampled(sampler, _Space(rows, self.model.scaler), self.model.classes)
             return kept, _weighed_like(new, rows)
-        kind = SMOTE if not rows.codes.shape[1] else SMOTENC if rows.numeric.shape[1] else SMOTEN
-        parts = [rows[:0]]
-        for label, count, wanted in shortfalls(rows.labels, self.rate):
-            if count > 1:
-                minority = np.flatnonzero(rows.labels == label)
-                rest = np.flatnonzero(rows.labels != label)
-                if kind is SMOTEN:
-                    minority, rest = minority[:_SMOTEN_ROWS], rest[: 20 * _SMOTEN_ROWS]
-                else:  # These look at no other class, and only insist that there is one.
-                    rest = rest[:1]
-                sampler = (partial(SMOTENC, "auto") if kind is SMOTENC else kind)(
-                    sampling_strategy={label: len(minority) + wanted},
-                    k_neighbors=min(self.k_neighbors, len(minority) - 1),
-                    random_state=seed + label,
-                )
-                chosen, indices = (
-                    np.concatenate([minority, rest]),
-                    np.arange(len(self.model.classes)),
-                )
-                parts.append(self._resample(sampler, rows[chosen], indices)[1])
-        return slice(None), _weighed_like(Rows.join(parts), rows)
-
-    def _resample(
-        self, sampler: BaseEstimator, rows: Rows, classes: np.ndarray
-    ) -> tuple[slice, Rows]:
-        """`classes` are the names under which the sampler knows the labels."""
-        scaler, blank = self.model.scaler, np.isnan(rows.numeric)
-        filled, curves = np.where(blank, scaler.fill.numpy()[0], rows.numeric), scaler.curves()
-        scaled = [np.interp(column, *curve) for column, curve in zip(filled.T, curves, strict=True)]
-        gappy = np.flatnonzero(blank.any(axis=0))
-        knows_text = isinstance(sampler, SMOTENC | SMOTEN)
-        seen = [np.unique(column) for column in rows.codes.T]
-        text = [
-            c[:, None] if knows_text else c[:, None] == s
-            for c, s in zip(rows.codes.T, seen, strict=True)
+        parts = [
+            self._new_rows(rows, label, wanted, seed + label)
+            for label, count, wanted in shortfalls(rows.labels, self.rate)
+            if count > 1
         ]
-        parts = [np.reshape(scaled, (len(scaled), len(rows))).T, blank[:, gappy], *text]
-        table = np.hstack(parts, dtype=float)
-        if isinstance(sampler, SMOTENC):
-            sampler.set_params(
-                categorical_features=list(range(table.shape[1] - len(text), table.shape[1]))
+        return slice(None), _weighed_like(Rows.join([rows[:0], *parts]), rows)
+
+    def _new_rows(self, rows: Rows, label: int, wanted: int, seed: int) -> Rows:
+        own, random = np.flatnonzero(rows.labels == label), np.random.default_rng(seed)
+        space, k = _Space(rows[own], self.model.scaler), min(self.k_neighbors, len(own) - 1)
+        if space.numbers.size:
+            new = _interpolated(space, wanted, k, seed)
+        elif space.categories.size:
+            own, rest = own[:_SMOTEN_ROWS], np.flatnonzero(rows.labels != label)
+            sampler = SMOTEN(
+                sampling_strategy={label: len(own) + wanted},
+                k_neighbors=min(k, len(own) - 1),
+                random_state=seed,
             )
-        result, labels = sampler.fit_resample(table, classes[rows.labels])
-        only_added = np.array_equal(result[: len(table)], table)
-        start = len(table) * only_added
-        numbers, gaps, *text = np.split(
-            result[start:], np.cumsum([p.shape[1] for p in parts])[:-1], axis=1
-        )
-        numeric = np.empty(numbers.shape, np.float32)
-        for column, (knots, heights) in enumerate(curves):
-            numeric[:, column] = np.interp(numbers[:, column], heights, knots)
-        numeric[:, gappy] = np.where(gaps > 0.5, np.nan, numeric[:, gappy])
-        codes = np.empty((len(numeric), len(text)), np.int32)
-        for column, cells in enumerate(text):
-            codes[:, column] = cells[:, 0] if knows_text else seen[column][cells.argmax(axis=1)]
-        return slice(start), Rows.of(numeric, codes, labels=class_indices(labels[start:], classes))
+            own = np.concatenate([own, rest[: 20 * _SMOTEN_ROWS]])
+            space, classes = _Space(rows[own], self.model.scaler), len(self.model.classes)
+            new = _resampled(sampler, space, np.arange(classes))[1]
+        else:  # There is nothing to interpolate.
+            parents = random.integers(len(own), size=wanted)
+            new = replace(space.rows[parents], parents=parents)
+        return replace(new, parents=np.where(new.parents < 0, -1, own[new.parents]).astype("i"))
+
+
+def _interpolated(space: _Space, wanted: int, k: int, seed: int) -> Rows:
+    """New rows from those of one class. SMOTENC itself takes many times as long."""
+    count, width = space.numbers.shape
+    # Another category is as far away as the median deviation of the numbers.
+    weight = max(float(np.median(space.numbers.std(axis=0))), 1e-3) / np.sqrt(2)
+    table = np.hstack([space.numbers, weight * space.one_hot()])
+    sampler = _TracedSMOTE(sampling_strategy={0: count + wanted}, k_neighbors=k, random_state=seed)
+    # It looks at no other class, and only insists that there is one.
+    result, _ = sampler.fit_resample(np.vstack([table, table[:1]]), np.repeat([0, 1], [count, 1]))
+    categories = _commonest(space.categories[sampler.neighbours_], np.random.default_rng(seed))
+    labels = space.rows.labels[sampler.parents_]
+    return space.new_rows(result[count + 1 :, :width], categories, labels, sampler.parents_)
+
+
+def _resampled(sampler: BaseEstimator, space: _Space, classes: np.ndarray) -> tuple[slice, Rows]:
+    """`classes` are the names under which the sampler knows the labels."""
+    rows, width = space.rows, space.numbers.shape[1]
+    takes_codes = isinstance(sampler, SMOTENC | SMOTEN)
+    categories = space.categories if takes_codes else space.one_hot()
+    if takes_codes and not categories.size:
+        categories = np.zeros((len(rows), 1))
+    # Rows that look alike to the sampler may differ in what it does not see.
+    is_marked = space.inherits and not isinstance(sampler, SMOTEN)
+    marks = [_MARK * np.arange(len(rows))[:, None]] * is_marked
+    table = np.hstack([space.numbers, categories, *marks], dtype=float)
+    if isinstance(sampler, SMOTENC):
+        sampler.set_params(categorical_features=list(range(width, width + categories.shape[1])))
+    result, names = sampler.fit_resample(table, classes[rows.labels])
+    start = len(table) * np.array_equal(result[: len(table)], table)
+    result, labels = result[start:].astype(float), class_indices(names[start:], classes)
+    parents = np.full(len(result), -1, np.int32)
+    if space.inherits:
+        parents = _parents(result, labels, table, rows.labels, is_marked=is_marked)
+    made = result[:, width:]
+    codes = made[:, : space.categories.shape[1]] if takes_codes else space.categories_of(made)
+    return slice(start), space.new_rows(result[:, :width], codes, labels, parents)
+
+
+def _parents(
+    new: np.ndarray, labels: np.ndarray, real: np.ndarray, theirs: np.ndarray, *, is_marked: bool
+) -> np.ndarray:
+    """For each new row, the real row that it is, or else the nearest of its class."""
+    parents, random = np.full(len(new), -1, np.int32), np.random.default_rng(0)
+    if is_marked:
+        named = np.clip(new[:, -1] / _MARK, 0, len(real) - 1).astype(np.int32)
+        parents[:] = np.where((real[named] == new).all(axis=1), named, -1)
+        new, real = new[:, :-1], real[:, :-1]
+    for label in np.unique(labels[parents < 0]):
+        orphans = np.flatnonzero((parents < 0) & (labels == label))
+        own = np.flatnonzero(theirs == label)
+        # A slight random coordinate shares the new rows out among real ones that look alike.
+        points = (np.c_[x, 1e-3 * random.random(len(x))] for x in (new[orphans], real[own]))
+        parents[orphans] = own[pairwise_distances_argmin(*points)]
+    return parents
 
 
 @dataclass

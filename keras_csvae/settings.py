@@ -245,7 +245,9 @@ class CSVAESettings(Settings):
 
     def automatic_values(self, rows: int, features: int) -> dict[str, float]:
         weight = float(np.interp(rows, _SMALL_TO_LARGE, (3, 1)))  # It restrains, as noise does.
-        return super().automatic_values(rows, features) | {"reconstruction_weight": weight / features}
+        return super().automatic_values(rows, features) | {
+            "reconstruction_weight": weight / features
+        }
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -202,10 +202,10 @@ def test_monitor_is_quiet_on_fresh_rows_from_the_same_source(fitted, fitted_sdae
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda f, y: (f.assign(age=np.nan), None), "'age' is 100% blank"),
+        (lambda f, y: (f.assign(age=np.nan), None), "100% of the values are blank in column 'age'"),
         (
             lambda f, y: (f.assign(code=f["code"].replace("007", "8")), None),
-            r"'code' is 3\d% unseen",
+            r"3\d% of the values are unseen in column 'code'",
         ),
         (lambda f, y: (f.assign(amount=f["amount"] * 100), None), "out of range"),
         (lambda f, y: (f[y != "ok"], None), "'fraud' is .* of answers"),

@@ -6,7 +6,13 @@ from typing import NoReturn
 from csvae_core.terminal import printable
 
 USER_ERROR = 2
-DECLARED_KINDS = ("category", "number", "date", "ignore")  # Each is an option; the last one wins.
+# Each is an option; the last one wins.
+DECLARED_KINDS = ("category", "code", "text", "number", "date", "ignore")
+_KIND_HELP = {
+    "code": "read this column as codes, such as customers or products",
+    "text": "read this column as free text",
+    "ignore": "leave this column out",
+}
 _TABLE = "a CSV or TSV file (also gzipped), Parquet or xlsx; - reads standard input"
 _OUTPUT = "a .csv, .tsv, .csv.gz, .parquet or .xlsx file (default: CSV on standard output)"
 
@@ -46,7 +52,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
 
 def _add_kinds(parser: argparse.ArgumentParser) -> None:
     for kind in DECLARED_KINDS:
-        action = "leave this column out" if kind == "ignore" else f"read this column as a {kind}"
+        action = _KIND_HELP.get(kind, f"read this column as a {kind}")
         parser.add_argument(
             f"--{kind}", action="append", default=[], metavar="COL", help=f"{action}; repeatable"
         )
@@ -105,6 +111,12 @@ def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote
     order.add_argument("--group", metavar="COL", help="keep each group on one side of every split")
     order.add_argument("--time", metavar="COL", help="split by time, not at random")
     _add_kinds(parser)
+    parser.add_argument(
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="for each fit, which trains until then while that helps (default: no limit)",
+    )
     parser.add_argument(
         "--set",
         action="append",

@@ -3,6 +3,7 @@
 import ast
 import shutil
 from argparse import Namespace
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ def _estimator(arguments: Namespace) -> TableEstimator:
     estimator = _ESTIMATORS[arguments.model](
         read_costs(arguments) or "balanced", random_state=arguments.seed, columns=kinds or None
     )
+    estimator.set_params(time_limit=arguments.time_limit)
     for name, _, text in (setting.partition("=") for setting in arguments.set):
         check_choice("Each name in --set NAME=VALUE", name, estimator.get_params())
         try:
@@ -136,10 +138,9 @@ def _save(model: TableClassifier, path: str) -> None:
     model.save(path)
     summary, schema = model.training_summary or {}, model.schema
     grid = model.cost_matrix.to_frame().rename_axis(index=None, columns=None)
-    say(
-        f"Trained on {summary['rows']:,} rows: "
-        f"{len(schema.numeric)} numeric and {len(schema.categorical)} text columns."
-    )
+    kinds = Counter(column.kind for column in schema.used)
+    counted = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    say(f"Trained on {summary['rows']:,} rows. Columns: {counted}.")
     say(f"Costs, with true classes as rows:\n{grid.to_string(float_format='{:.4g}'.format)}")
     if "oof_cost" in summary:
         say(

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ import pandas as pd
 from scipy import stats
 
 from csvae_core.chunks import Chunk
+from csvae_core.columns.drift import Rates
 from csvae_core.errors import InputError, listing
 from csvae_core.policy import Policy
 from csvae_core.schema import Schema
 from csvae_core.tables.rows import Rows
 from keras_csvae.estimators import keras_model_of
 from keras_csvae.evaluation.folds import Fitted
+from keras_csvae.layers.calendar import dates_of
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.csvae import CSVAE
 
@@ -81,8 +84,8 @@ def monitor(model: Fitted, X: Any, y: Any = None) -> Drift:
             "present weights."
         )
     size, trained = len(rows), summary["rows"] - summary.get("copies", 0)
-    columns, alerts = _column_rates(model.schema, rows, trained)
-    checks = {}
+    rates = Rates.of(model.schema.used, rows, model.schema.oddities(rows))
+    alerts, checks = list(rates.complaints(partial(_has_moved, trained=trained))), {}
 
     if isinstance(model, CSVAE):
         errors = model.infer(model.member_errors, rows)
@@ -98,10 +101,13 @@ def monitor(model: Fitted, X: Any, y: Any = None) -> Drift:
     decisions = model.policy.choose(probabilities)
     mix = np.bincount(decisions, minlength=len(model.classes)) / size
     usual = summary.get("decision_shares", ())  # There are none for costs that were assigned.
-    for name, now, then in zip(model.classes, mix, usual, strict=False):
+    is_later, shares = _is_later(model.schema, rows), model.class_totals / model.class_totals.sum()
+    for label, (name, now, then) in enumerate(zip(model.classes, mix, usual, strict=False)):
         checks[f"share answered {name}"] = (now, then)
-        is_large = max(now, then) > _RATIO * min(now, then) or abs(now - then) > 3 * _RISE
-        if is_large and _is_significant(now, size, then, trained):
+        # Knowing less of later dates changes the answers, but not the mean of the probabilities.
+        if is_later and not _is_large(probabilities[:, label].mean(), shares[label]):
+            continue
+        if _is_large(now, then) and _is_significant(now, size, then, trained):
             alerts.append(
                 f"{listing([name])} is {now:.1%} of answers, against {then:.1%} in training."
             )
@@ -119,25 +125,25 @@ def monitor(model: Fitted, X: Any, y: Any = None) -> Drift:
                 f"Decisions cost {paid.mean():.4g} a row, where the model expected "
                 f"{expected.mean():.4g}."
             )
-    return Drift(
-        size, columns, pd.DataFrame(checks, index=["now", "expected"], dtype=float).T, alerts
-    )
+    compared = pd.DataFrame(checks, index=["now", "expected"], dtype=float).T
+    return Drift(size, rates.to_frame(), compared, alerts)
 
 
-def _column_rates(schema: Schema, rows: Rows, trained: int) -> tuple[pd.DataFrame, list[str]]:
-    table, alerts = pd.DataFrame(index=[column.name for column in schema.used]), []
-    for what, cells in schema.oddities(rows).items():
-        rates, usual = cells.mean(axis=0), [getattr(c, f"{what}_rate", 0.0) for c in schema.used]
-        table[what] = rates
-        if what != "out_of_range":
-            table[f"{what}_in_training"] = usual
-        alerts += [
-            f"Column {name!r} is {now:.0%} {what.replace('_', ' ')}, against "
-            f"{then:.0%} in training."
-            for name, now, then in zip(table.index, rates, usual, strict=True)
-            if abs(now - then) > _RISE and _is_significant(now, len(rows), then, trained)
-        ]
-    return table, alerts
+def _has_moved(counts: np.ndarray, rows: int, usual: np.ndarray, trained: int) -> np.ndarray:
+    moved = np.abs(counts / rows - usual) > _RISE
+    for index in np.flatnonzero(moved):
+        moved[index] = _is_significant(counts[index] / rows, rows, usual[index], trained)
+    return np.asarray(moved)
+
+
+def _is_large(now: float, then: float) -> bool:
+    return max(now, then) > _RATIO * min(now, then) or abs(now - then) > 3 * _RISE
+
+
+def _is_later(schema: Schema, rows: Rows) -> bool:
+    """Whether a fair share of the rows have a date that the model reads only in part."""
+    ends = {at: date.span[1] - date.offset for at, date in dates_of(schema).items() if date.span}
+    return bool((rows.numeric[:, list(ends)] > list(ends.values())).any(axis=1).mean() > _RISE)
 
 
 def _is_significant(now: float, rows: int, then: float, trained: int) -> bool:

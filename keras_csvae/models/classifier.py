@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Container
+from collections.abc import Container, Hashable
 from importlib import import_module
 from typing import Any
 
@@ -17,7 +17,7 @@ from keras_csvae.engine.data import Source
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, STATISTICS, WEIGHT, Resampler
 from keras_csvae.engine.folds import folds_by_cuts, row_draws
 from keras_csvae.engine.loop import Logs
-from keras_csvae.models import calibrating, fitting
+from keras_csvae.models import calibrating, fitting, inspection
 from keras_csvae.models.callbacks import Validator, fit_job
 from keras_csvae.models.evaluating import EVALUATION_ROWS, EvaluatedNetwork
 from keras_csvae.models.from_labels import learn_from_labels
@@ -192,6 +192,16 @@ class TableClassifier(EvaluatedNetwork):
             logs[name] for name in dict.fromkeys([*self.metrics_names, *logs]) if name in logs
         ]
         return logs if return_dict else ordered
+
+    def log_odds_ratios(self, column: Hashable) -> pd.DataFrame:
+        """What the model learned of a column of codes, free text or dates.
+
+        There is a row for each value, word, pair of words or stretch of local time that five rows
+        have, and a column for each class. 0.7 means twice the class's usual odds. Ratios are shrunk
+        towards 0 where rows are few, and take no account of the other columns.
+        """
+        self.require_fitted("ask what it learned")
+        return inspection.log_odds_ratios(self, column)
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         self.require_built("ask for a summary (or call adapt(x, y))")

@@ -112,7 +112,10 @@ class CSVAE(TableClassifier):
         return self.infer(self.latent_means, self.schema.encode(x))
 
     def novelty(self, x: Table) -> np.ndarray:
-        """Each row's reconstruction error. It is high for rows unlike the training rows."""
+        """Each row's reconstruction error. It is high for rows unlike the training rows.
+
+        Dates do not count towards it.
+        """
         self.require_fitted("score novelty")
         return np.asarray(self.infer(self.member_errors, self.schema.encode(x)).mean(axis=1))
 
@@ -140,7 +143,18 @@ class CSVAE(TableClassifier):
     def member_errors(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """Each member's mean squared reconstruction error, [rows, members]."""
         features, _, decoded = self._autoencode(inputs)
-        return ops.transpose(ops.mean(ops.square(decoded - features), axis=-1))
+        return ops.transpose(ops.sum(ops.square(decoded - features) * self._error_weights(), -1))
+
+    def _error_weights(self) -> np.ndarray:
+        """Equal for all features but those of dates, since every new row is later than training."""
+        scaler, weights = self.scaler, np.ones(self.scaler.width, np.float32)
+        if (calendar := scaler.calendar) is not None:
+            weights[list(calendar.places)] = 0
+            weights[scaler.cell_width : scaler.cell_width + calendar.width] = 0
+            if (statistics := scaler.statistics) is not None:
+                for key in range(len(calendar.keys)):
+                    weights[-statistics.width :][statistics.features_of_time(key)] = 0
+        return np.asarray(weights / max(1, weights.sum()))
 
     def learn_statistics(self, rows: Rows, held_out: np.ndarray) -> dict[str, float]:
         """What generation and monitoring need, so that they work without the training rows."""
@@ -152,7 +166,7 @@ class CSVAE(TableClassifier):
         encoded = features[..., cells], latents, decoded[..., cells]
         self.generator.adapt(rows, ~held_out, encoded, self.scaler, sample)
         member, row = np.nonzero(held_out if held_out.any() else ~held_out)
-        errors = np.square(decoded - features).mean(axis=-1)[member, row]
+        errors = (np.square(decoded - features) @ self._error_weights())[member, row]
         weights = (rows.weights * strides)[row]
         high = np.quantile(errors, 0.95, weights=weights, method="inverted_cdf")
         return {
