@@ -179,6 +179,13 @@ def test_a_short_stay_in_a_long_table_is_no_rounding_error():
     assert [type(rule) for rule in rules_of(frame[["start", "end"]])] == [Order]
 
 
+def test_a_formula_gives_way_to_a_lookup_that_has_its_exact_values():
+    day = np.arange(2000) % 200
+    rules = rules_of(pd.DataFrame({"day": day, "year": (2016 + day / 366).round(4)}))
+    assert Lookup in map(type, rules)
+    assert Formula not in map(type, rules)
+
+
 def test_no_rule_names_a_rare_number():
     random = np.random.default_rng(0)
     shop = np.append(random.integers(1, 9, 400), [9] * 4)

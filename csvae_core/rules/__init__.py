@@ -10,7 +10,7 @@ from typing import Any
 
 from csvae_core.rules.cells import Cells
 from csvae_core.rules.kinds import Formula, OneHot, Rule
-from csvae_core.rules.lookups import find_exclusions, find_lookups
+from csvae_core.rules.lookups import find_exclusions, find_lookups, is_looked_up
 from csvae_core.rules.orders import find_orders
 from csvae_core.rules.sums import find_sums
 from csvae_core.schema import Schema
@@ -23,6 +23,8 @@ def learn_rules(rows: Rows, schema: Schema) -> list[Rule]:
     sums, orders = find_sums(cells), find_orders(cells)
     one_hots = [rule for rule in sums if isinstance(rule, OneHot)]
     levels, bands, lookups = find_lookups(cells, one_hots)
+    # A formula's rounding would undo the exact values of a lookup.
+    sums = [r for r in sums if not (isinstance(r, Formula) and is_looked_up(r, lookups, cells))]
     # A band must follow any change to its number; otherwise it comes first, as it may be a key.
     moved = {rule.column for rule in orders} | {r.target for r in sums if isinstance(r, Formula)}
     return [

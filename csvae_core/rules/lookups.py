@@ -7,11 +7,12 @@ import numpy as np
 from scipy.special import gammaln
 
 from csvae_core.rules.cells import Cells, is_beyond_chance
-from csvae_core.rules.kinds import Bands, Exclusion, Levels, Lookup, OneHot
+from csvae_core.rules.kinds import Bands, Exclusion, Formula, Levels, Lookup, OneHot
 from csvae_core.tables.blur import COMMON_ROWS, power_of_ten_below
 
 _MOST_LEVELS, _MOST_BANDS, _MOST_PAIRED, _MOST_PAIRS = 1000, 30, 30, 200
 _MOST_PAIRED_LEVELS = 100  # Of a column, the commonest. The others would seldom meet anyway.
+_NEARLY_ALL = 0.99  # Of the rows.
 _SEARCHED_CELLS = 100_000_000  # Each key may take a pass over the table.
 _MOST_TARGETS = 400  # Of all lookups together, since each slows generation a little.
 
@@ -113,6 +114,18 @@ def _entries(
         if (is_fixed & is_named).any():
             found[target] = np.where(is_fixed & is_named, low, np.nan)
     return found, determined, is_safe
+
+
+def is_looked_up(formula: Formula, lookups: Sequence[Lookup], cells: Cells) -> bool:
+    """Whether one key gives all of a formula's columns, in nearly every row."""
+    columns = {formula.target, *formula.sources}
+    for rule in lookups:
+        if columns <= {rule.key, *rule.targets}:
+            table = np.array(rule.values, float)[:, np.isin(rule.targets, list(columns))]
+            levels = np.array(rule.levels)[~np.isnan(table).any(axis=1)]
+            if np.isin(cells.values[:, rule.key], levels).mean() >= _NEARLY_ALL:
+                return True
+    return False
 
 
 def _bands(group: _Groups) -> Bands | None:

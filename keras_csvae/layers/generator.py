@@ -162,17 +162,23 @@ class Generator(Constants):
         groups: Sequence[np.ndarray],
     ) -> np.ndarray:
         """Fill in one class's Gaussians, and return its rows as generation would decode them."""
-        output, start = np.empty_like(noise), 0
-        for index, subset in enumerate(groups):
-            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(latents[subset].T)))
-            residuals = features[subset] - decoded[subset]
-            mean, spread = residuals.mean(axis=0), residuals.std(axis=0)[: noise.shape[1]]
-            found["cluster_starts"][index], start = start / len(latents), start + len(subset)
-            found["latent_mean"][index] = latents[subset].mean(axis=0)
-            found["latent_root"][:, index] = (axes * np.sqrt(np.maximum(variances, 0))).T
-            found["residual_mean"][index], found["residual_spread"][index] = mean, spread
-            output[subset] = (decoded[subset] + mean)[:, : noise.shape[1]] + spread * noise[subset]
-        return output
+        count, scored = len(groups), noise.shape[1]
+        sizes, owner = np.array(list(map(len, groups))), np.empty(len(latents), int)
+        owner[np.concatenate(groups)] = np.repeat(np.arange(count), sizes)
+        averaging = ((owner == np.arange(count)[:, None]) / sizes[:, None]).astype(np.float32)
+        residuals, centres = features - decoded, averaging @ latents
+        means = averaging @ residuals
+        shifts = means[:, :scored][owner]
+        spreads = np.sqrt(averaging @ np.square(residuals[:, :scored] - shifts))
+        centred = latents - centres[owner]
+        covariances = np.stack([centred[own].T @ centred[own] / (len(own) - 1) for own in groups])
+        variances, axes = np.linalg.eigh(covariances)
+        roots = axes * np.sqrt(np.maximum(variances, 0))[:, None]
+        found["cluster_starts"][:count] = (np.cumsum(sizes) - sizes) / len(latents)
+        found["latent_mean"][:count] = centres
+        found["latent_root"][:, :count] = roots.transpose(2, 0, 1)
+        found["residual_mean"][:count], found["residual_spread"][:count] = means, spreads
+        return np.asarray(decoded[:, :scored] + shifts + spreads[owner] * noise)
 
     def noise_width(self, schema: Schema) -> int:
         draws = 1 + len(schema.categorical) + (self.decks.draws if self.decks else 0)

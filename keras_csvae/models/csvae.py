@@ -166,7 +166,8 @@ class CSVAE(TableClassifier):
         encoded = features[..., cells], latents, decoded[..., cells]
         self.generator.adapt(rows, ~held_out, encoded, self.scaler, sample)
         member, row = np.nonzero(held_out if held_out.any() else ~held_out)
-        errors = (np.square(decoded - features) @ self._error_weights())[member, row]
+        own = np.broadcast_to(features, decoded.shape)[member, row]
+        errors = np.square(decoded[member, row] - own) @ self._error_weights()
         weights = (rows.weights * strides)[row]
         high = np.quantile(errors, 0.95, weights=weights, method="inverted_cdf")
         return {

@@ -11,7 +11,7 @@ from keras_csvae.engine.backend import Tensor
 
 # From noise [members, rows, width] and a class, to what `CSVAE.generated` returns.
 Decode = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
-_CELLS_AT_ONCE = 1_000_000
+_CELLS_AT_ONCE = 2_000_000
 _CANDIDATES = 3  # Drawn for each row that is kept.
 _STUDIED_CELLS = 150_000  # For each class.
 _MOST_ROUNDS = 20  # Of drawing again for rows that break a rule.
