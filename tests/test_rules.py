@@ -235,4 +235,5 @@ def test_a_model_neither_holds_nor_returns_a_small_classs_values(size):
     if size <= 10:  # Nor do the scaler and the schema, which describe all classes together.
         assert not any(np.isin(weight.numpy(), own).any() for weight in model.scaler.weights)
         assert not np.isin(model.schema.ranges(), own).any()
-    assert np.median(made[:, 1]) == pytest.approx(np.median(own[:, 1]), rel=0.5)
+    # The other class lies 1 lower, and generation prefers rows that are far from it.
+    assert -0.4 < np.log(np.median(made[:, 1]) / np.median(own[:, 1])) < 0.7

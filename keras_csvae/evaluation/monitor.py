@@ -119,7 +119,9 @@ def monitor(model: Fitted, X: Any, y: Any = None) -> Drift:
         paid = pricing.prices(rows.labels)[chosen]
         checks["realised cost"] = (paid.mean(), expected.mean())
         excess = paid - expected
-        beyond_chance = excess.mean() > stats.norm.isf(_CHANCE * 10) * excess.std() / np.sqrt(size)
+        # The calibration too came from a sample, and is off by that sample's luck.
+        error = excess.std() * np.sqrt(1 / size + 1 / trained)
+        beyond_chance = excess.mean() > stats.norm.isf(_CHANCE * 10) * error
         if size > 10 and beyond_chance and excess.mean() > 0.25 * abs(expected.mean()):
             alerts.append(
                 f"Decisions cost {paid.mean():.4g} a row, where the model expected "
