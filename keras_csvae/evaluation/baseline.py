@@ -21,6 +21,7 @@ from keras_csvae.layers.statistics import coded_columns, coded_numbers
 from keras_csvae.models.evidence import Scores, code_statistics, word_weights
 
 _FOLDS, _MOST_SCORES, _MOST_GAPPED, _TEXT_ROWS = 5, 32, 4, 100_000
+_STOPPED_ROWS = 2000
 
 
 class BoostedTrees(ClassifierMixin, BaseEstimator):
@@ -46,6 +47,9 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
         table = self._table(rows, folds)
         few = [len(column.categories) < 250 for column in self.schema_.categorical]
         is_category = np.pad(np.array(few, bool), (0, table.shape[1] - len(few)))
+        # Class statistics leave less to learn, so the usual rounds would overfit. The inner split
+        # ignores groups and time, which can only make it stop later.
+        can_hold_out = len(rows) >= _STOPPED_ROWS and np.bincount(rows.labels).min() > 1
         self.trees_ = HistGradientBoostingClassifier(
             learning_rate=0.05,
             max_iter=int(np.clip(3 * np.sqrt(len(frame)), 40, 250)),
@@ -53,7 +57,7 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
             l2_regularization=1.0,
             max_features=0.5,
             categorical_features=is_category,
-            early_stopping=False,  # Its inner split would ignore groups and time.
+            early_stopping=bool(self.statistics_.has_any and can_hold_out),
             random_state=0,
         ).fit(table, y, sample_weight)
         self.classes_ = self.trees_.classes_
@@ -103,6 +107,10 @@ class _Statistics:
             )
             for text, _, part in schema.texts
         ]
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self._codes or self._words)
 
     def _coded(self, rows: Rows) -> list[np.ndarray]:
         numbers = [rows.numeric[:, place] for place in coded_numbers(self._schema)]
