@@ -21,7 +21,7 @@ WEIGHT, NOISE_KEY, HYPERPARAMETERS = "row_weight", "noise_key", "hyperparameters
 STATISTICS = "class_statistics"
 
 _CACHED_CELLS = 2**25
-_BATCH_SIZES = {1000: 64, 4000: 128, 30_000: 256, math.inf: 512}  # For fewer rows than each.
+_BATCH_SIZES = {1000: 64, 4000: 128, 30_000: 256, math.inf: 512}  # By the rows that are drawn.
 _EPOCH_ROWS = 70_000  # A longer wait between two looks at the held-out loss would waste time.
 _MOST_EPOCHS, _MOST_EPOCHS_IN_TIME = 200, 10_000
 # Without held-out rows to go by, the length of training follows the table's size.
@@ -132,7 +132,7 @@ class Feed:
         self._weigh_classes(class_weights, counts)
         self._keep(0, self._weighed(first))
 
-        rows = blocks.counts.sum()
+        rows = blocks.counts.sum() - (1 - self._kept) * blocks.counts[self._majority]
         self.batch_size = batch_size or next(
             size for most, size in _BATCH_SIZES.items() if rows < most
         )

@@ -18,7 +18,7 @@ _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Keras's.
 # A scheduled run peaks at a high rate, where a shorter memory recovers sooner from a spike.
 _SCHEDULED_BETA_2 = 0.99
 _MUON_PACE = 4.0  # Its rate, as a multiple of Adam's.
-# Odd polynomials that, one after another, take singular values from 0.02 up to about 1.
+# Odd polynomials that, one after another, take singular values from 0.02 or more to between 0.4 and 2.
 _NEWTON_SCHULZ = np.array([[8.205, -23.6, 17.3], [4.07, -2.86, 0.518], [3.91, -2.8, 0.53]], "f")
 _HIDDEN_KERNEL = re.compile(r"(^|/)(encoder_\d+|decoder_\d+|posterior)/kernel$")
 
@@ -101,6 +101,8 @@ class CosineAdamW(keras.optimizers.Optimizer):
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:
             super().build(variables)
+            # A step is given the backend's own variables, which have no path.
+            self._is_hidden = tuple(map(is_hidden_kernel, variables))
             self.momentums, self.velocities = self.add_optimizer_variables(
                 variables, ["momentum", "velocity"]
             )
@@ -130,7 +132,7 @@ class CosineAdamW(keras.optimizers.Optimizer):
         clock = ops.stack([ops.cast(self.iterations, "float32"), plan[0], plan[1]])
         rate, decay = ops.convert_to_tensor(learning_rate), plan[2] * float(is_kernel(variable))
         gradient = ops.convert_to_tensor(gradient)
-        is_steered = self.muon and is_hidden_kernel(variable)
+        is_steered = self.muon and self._is_hidden[internals.slot_index(self, variable)]
         updated = adamw(
             *(weights, gradient, momentum, velocity),
             rate=rate,

@@ -50,6 +50,12 @@ class WaveEmbedding(MemberLayer):
             self.frequency.assign(frequency)
             self.smooth.assign(smooth[None, None].astype(np.float32))
 
+    def start_gates(self, gates: np.ndarray) -> None:
+        """Set the gates of the first features, [members, features]."""
+        gate = self.gate.numpy()
+        gate[:, 0, : gates.shape[1]] = (gates - 1) / _PACE
+        self.gate.assign(gate)
+
     def call(self, x: Tensor, scale: Tensor | None = None) -> Tensor:
         """`scale` is a dropout mask, which drops a feature together with its waves."""
         gate = 1 + _PACE * self.gate.value

@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
+from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.data import Blocks
 from keras_csvae.engine.folds import Folds
@@ -13,6 +15,7 @@ from keras_csvae.models.network import Network
 from keras_csvae.models.statistics import OutOfFold, learn_statistics
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 150, 8000, 250_000  # In which thresholds are looked for.
+_WIDE = 32  # Numbers. Among fewer, a network finds those that matter by itself.
 _RELEARNED_FROM = 0.5  # Of the first fit's rows. A smaller table would make the statistics worse.
 
 
@@ -21,6 +24,7 @@ def learn_from_labels(model: Network, blocks: Blocks, folds: Folds) -> OutOfFold
     record, layer = model.record, model.scaler.statistics
     if not record.is_trained:
         _learn_thresholds(model, folds)
+        _start_gates(model, folds)
     if layer is None:
         return None
     if record.is_trained and blocks.counts.sum() < _RELEARNED_FROM * record.rows:
@@ -38,14 +42,52 @@ def _learn_thresholds(model: Network, folds: Folds) -> None:
     labels = sample.labels[shuffled]
     turns = pd.Series(labels).groupby(labels).cumcount().to_numpy()
     chosen = shuffled[np.argsort(turns, kind="stable")[:size]]
-    cells = {name: column[None] for name, column in sample[chosen].inputs().items()}
-    features = np.concatenate(backend.run_once(scaler.cell_features, cells), axis=-1)[0]
+    features = _cell_features(model, sample[chosen])
 
     def find(held_out: np.ndarray) -> list[Threshold]:
-        own = ~np.isin(chosen, held_out if model.settings.calibrate else [])
+        own = _trained_on(model, folds, held_out)[chosen]
         if not own.any():
             return []
         return find_thresholds(features[own], scaler.numbers, sample.labels[chosen][own])
 
     with ThreadPoolExecutor(backend.cores()) as pool:
         layer.adapt(features, list(pool.map(find, folds.held_out)))
+
+
+def _start_gates(model: Network, folds: Folds) -> None:
+    """On a wide table, narrow the gates of numbers whose mean and spread suit every class."""
+    layer, numbers = model.encoder.embedding, model.scaler.numbers
+    if layer is None or numbers <= _WIDE or not layer.trainable or layer.gate.numpy().any():
+        return
+    scaled = _cell_features(model, folds.sample)[:, :numbers]
+    moments, gates = np.hstack([scaled, np.square(scaled)]), []
+    narrowest = (_WIDE / numbers) ** (
+        2 / 3
+    )  # So the noise that they let in falls with their number.
+    for held_out in folds.held_out:
+        own = _trained_on(model, folds, held_out)
+        chances = _chances(moments[own], folds.sample.labels[own]).reshape(2, -1).min(axis=0)
+        # Half open where chance would give one such number among them all.
+        gates.append(1 - (1 - narrowest) * (1 - 1 / (1 + chances * numbers)))
+    layer.start_gates(np.array(gates))
+
+
+def _chances(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each column, the p-value of the differences between its classes' means."""
+    one_hot = (labels[:, None] == np.unique(labels)).astype(np.float32)
+    sums = one_hot.T @ (values - values.mean(axis=0))
+    between = (np.square(sums) / one_hot.sum(axis=0)[:, None]).sum(axis=0)
+    freedom = max(1, one_hot.shape[1] - 1)
+    return np.asarray(chdtrc(freedom, between / np.maximum(values.var(axis=0), 1e-9)))
+
+
+def _trained_on(model: Network, folds: Folds, held_out: np.ndarray) -> np.ndarray:
+    """Which rows of the folds' sample a member may learn from."""
+    own = np.ones(len(folds.sample), bool)
+    own[held_out] = not model.settings.calibrate
+    return own
+
+
+def _cell_features(model: Network, rows: Rows) -> np.ndarray:
+    cells = {name: column[None] for name, column in rows.inputs().items()}
+    return np.concatenate(backend.run_once(model.scaler.cell_features, cells), axis=-1)[0]
