@@ -208,6 +208,14 @@ def test_new_codes_and_unknown_text_are_named(model):
             model.predict(frame, verbose=0)
 
 
+def test_text_whose_vocabulary_has_moved_is_named(model):
+    frame = later()[0]
+    frame["note"] = frame["note"].str.replace(r"thanks|quick|parcel|urgent", "neu", regex=True)
+    assert "vocabulary of column 'note' has moved" in " ".join(monitor(model, frame).alerts)
+    with pytest.warns(DataWarning, match="vocabulary of column 'note'"):
+        model.predict(frame, verbose=0)
+
+
 def test_sparse_codes_from_the_same_source_are_not_taken_for_new_ones():
     random = np.random.default_rng(0)
     first, second = (pd.DataFrame({"c": random.integers(4000, size=20_000)}) for _ in "12")

@@ -8,7 +8,9 @@ import pandas as pd
 from scipy.special import bdtrc
 
 from csvae_core.columns.base import Column
+from csvae_core.columns.categories import BLANK
 from csvae_core.columns.numbers import Numeric
+from csvae_core.columns.texts import Text, unknown_shares
 from csvae_core.errors import listing
 from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import as_text
@@ -23,6 +25,7 @@ _EXAMPLES = 3
 # Training counted each row towards its own value's five, so new rows from the same source are
 # unseen more often: up to twice, and by at most a Poisson count's greatest chance of being four.
 _MOST_EXCESS = 0.195
+_WORD_EXCESS = 0.25  # The same for words, as a share of training's rate: most are far rarer.
 
 
 def is_far(counts: np.ndarray, rows: int, usual: np.ndarray) -> np.ndarray:
@@ -38,7 +41,7 @@ class Rates:
     """How often a batch's columns are odd in each way. A date later than training's is not.
 
     Attributes:
-        odd: as `Schema.oddities`, [rows, columns].
+        odd: as `Schema.oddities`, [rows, columns]; with free text, also shares of unknown words.
         usual: training's rates, under the same keys.
     """
 
@@ -54,6 +57,8 @@ class Rates:
             if isinstance(column := columns[index], Numeric):
                 outside[:, index] &= column.drifted(_values(column, rows.numeric[:, index]))
         found = {**odd, "out_of_range": outside}
+        if rows.words.shape[1]:
+            found["unknown_words"] = _unknown_words(columns, rows)
         usual = {k: np.array([getattr(c, f"{k}_rate", 0.0) for c in columns]) for k in found}
         return cls(columns, rows, found, usual)
 
@@ -73,6 +78,8 @@ class Rates:
             counts, expected = odd.sum(axis=0), self.usual[what]
             if what == "unseen":
                 expected = np.minimum(1, expected + np.minimum(expected, _MOST_EXCESS))
+            elif what == "unknown_words":
+                expected = np.minimum(1, expected * (1 + _WORD_EXCESS))
             if what != "blank":  # Fewer are no trouble.
                 counts = np.maximum(counts, expected * len(odd))
             for index in np.flatnonzero(judge(counts, len(odd), expected)):
@@ -81,6 +88,11 @@ class Rates:
     def _sentence(self, what: str, index: int, cells: Callable[[int], pd.Series] | None) -> str:
         column, marked = self.columns[index], self.odd[what][:, index]
         examples, usual = "", f"{self.usual[what][index]:.0%}"
+        if what == "unknown_words":
+            return (
+                f"The vocabulary of column {column.name!r} has moved: {marked.mean():.0%} of its "
+                f"words are unknown; training had {usual}."
+            )
         if what == "out_of_range" and isinstance(column, Numeric):
             values = pd.unique(_values(column, self.rows.numeric[marked, index]))[:_EXAMPLES]
             examples = f", such as {', '.join(map(column.quote, values))}"
@@ -92,6 +104,18 @@ class Rates:
             f"{marked.mean():.0%} of the values are {what.replace('_', ' ')} in column "
             f"{column.name!r}{examples}; training had {usual}."
         )
+
+
+def _unknown_words(columns: Sequence[Column], rows: Rows) -> np.ndarray:
+    """A cell with no words counts as a usual one, so that blanks hide nothing."""
+    shares, start = np.zeros((len(rows), len(columns))), 0
+    for index, column in enumerate(columns):
+        if isinstance(column, Text):
+            own = unknown_shares(rows.words[:, start : start + column.length])
+            is_blank = (rows.codes[:, index - rows.numeric.shape[1]] == BLANK) | np.isnan(own)
+            shares[:, index] = np.where(is_blank, column.unknown_words_rate, own)
+            start += column.length
+    return shares
 
 
 def _values(column: Numeric, encoded: np.ndarray) -> np.ndarray:

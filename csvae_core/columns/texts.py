@@ -35,6 +35,7 @@ class Text(Code):
         words: the commonest first. A word's id is `FIRST_WORD` plus its place here.
         pairs: the ids of words that follow one another, first and second by turns.
         length: how many words of a cell are read.
+        unknown_words_rate: the mean share of a cell's words that are not among `words`.
     """
 
     kind = "text"
@@ -42,6 +43,7 @@ class Text(Code):
     words: tuple[str, ...] = ()
     pairs: tuple[int, ...] = ()
     length: int = 0
+    unknown_words_rate: float = 0.0
 
     @classmethod
     def recognise(cls, sample: Sample) -> str | None:
@@ -74,8 +76,10 @@ class Text(Code):
         column = replace(whole, words=words, length=length)
         ids = column.word_ids_of(spellings.texts)
         unseen = (codes == UNSEEN) & (ids.max(axis=1) < FIRST_WORD)
+        shares = np.nan_to_num(unknown_shares(ids))
         return replace(
             column,
+            unknown_words_rate=float(np.average(shares, weights=rows * (lengths > 0))),
             pairs=_common_pairs(ids, rows),
             unseen_rate=sample.rate(unseen[spellings.indices]),
         )
@@ -119,6 +123,12 @@ class Text(Code):
         decoded = decoded.astype(object)
         is_listed = decoded.isna() | decoded.isin(like.dtype.categories)
         return decoded.where(is_listed, like.astype(object)).astype(like.dtype)
+
+
+def unknown_shares(ids: np.ndarray) -> np.ndarray:
+    """The share of each cell's words that are unknown; NaN for a cell with no words."""
+    words = np.count_nonzero(ids != NO_WORD, axis=1)
+    return np.asarray((ids == UNKNOWN_WORD).sum(axis=1) / np.where(words, words, np.nan))
 
 
 def _rows_having(items: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> pd.Series:
