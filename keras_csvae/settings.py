@@ -231,8 +231,8 @@ class CSVAESettings(Settings):
     Attributes:
         latent: the size of the latent space.
         decoder: the sizes of the decoder's hidden layers.
-        reconstruction_weight: multiplies half the summed squared error. None means 3 / features, and
-            1 / features from 10,000 rows.
+        reconstruction_weight: multiplies half the summed squared error. None means 3 / features,
+            and 1 / features from 10,000 rows.
         kl_weight: multiplies the KL divergence from the standard normal.
         log_variance: where the latent log variance starts.
     """

@@ -68,28 +68,28 @@ def test_no_value_of_under_five_rows_is_kept():
         assert "ann" not in json.dumps(schema.get_config())
 
 
-def test_the_limit_spares_the_categories_of_a_small_class_and_rates_are_weighted():
+def test_many_categories_are_codes_and_rates_are_weighted():
     common = np.repeat([f"shop {k}" for k in range(MAX_CATEGORIES + 100)], 8).tolist()
     cells = common + ["zz"] * 5 + [None] * 100
     labels = np.arange(len(cells)) >= len(common)
     column = learned(cells, labels=labels, weights=np.where(labels, 1.0, 10.0)).columns[0]
     assert "zz" in column.categories
-    assert len(column.categories) == MAX_CATEGORIES
-    assert column.blank_rate == pytest.approx(100 / 88_105)
-    assert column.unseen_rate == pytest.approx(101 * 80 / 88_105)
+    assert (column.kind, len(column.categories)) == ("code", MAX_CATEGORIES + 101)
+    assert column.blank_rate == pytest.approx(100 / (10 * len(common) + 105))
 
 
 @pytest.mark.parametrize("stride", [1, 10])
 def test_which_categories_are_kept_says_nothing_of_labels_that_are_noise(stride):
     random = np.random.default_rng(0)
     shops, labels = (
-        random.integers(3000, size=30_000 * stride),
+        random.integers(3000 * stride, size=30_000 * stride),
         random.random(30_000 * stride) < 0.02,
     )
     cells = pd.Series(shops).map("shop {}".format)
     sampled = labels | (np.arange(len(labels)) % stride == 0)
     weights = np.where(labels, 1.0, stride)[sampled]
-    schema = learned(cells[sampled].tolist(), labels=labels[sampled], weights=weights)
+    whole = [cells.to_frame("a")] if stride > 1 else None
+    schema = learned(cells[sampled].tolist(), labels=labels[sampled], weights=weights, whole=whole)
     assert labels[schema.columns[0].encode(cells) == UNSEEN].mean() == pytest.approx(0.02, rel=0.15)
 
 

@@ -38,6 +38,7 @@ OTHER_VALUES = {
     "activation": "tanh",
     "scaling": "unit",
     "waves": 1,
+    "thresholds": 2,
     "columns": {3: "number"},
     "classes": [0, 1],
     "latent": 3,

@@ -63,7 +63,7 @@ def test_an_assigned_setting_takes_effect_or_is_refused(table):
     ids=["scheduler", "plateau"],
 )
 def test_the_rate_that_a_callback_logs_is_the_rate_used(steer, table):
-    steered = fitted_on(table, small(), callbacks=[steer])
+    steered = fitted_on(table, small(solver="adamw"), callbacks=[steer])
     constant = fitted_on(table, small(solver="adam", weight_decay=0.05))
     assert steered.history.history["learning_rate"] == pytest.approx([0.02] * 4)
     np.testing.assert_array_equal(steered.predict(table[0]), constant.predict(table[0]))

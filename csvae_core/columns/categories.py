@@ -18,6 +18,7 @@ from csvae_core.tables.text import BLANKS, FEWEST_ROWS, as_text, fold, tidy, unp
 
 BLANK, UNSEEN, FIRST_CATEGORY = 0, 1, 2
 MAX_CATEGORIES, MAX_CODES = 32, 1_000_000  # A column with more categories holds codes.
+_MOST_DECLARED = 128  # If the user said that they are categories.
 _MOST_COUNTS = 8_000_000  # Codes times classes, in one column.
 _COMMON = 0.01  # Of the rows: a code with so many is also read as a category of its own.
 _COVERED = 0.2  # Of the rows: with fewer in values of five rows, a varied column holds ids.
@@ -55,12 +56,13 @@ class Category(Column):
         spellings = Spellings(sample)
         distinct, filled = spellings.distinct, spellings.filled
         values, blank = spellings.values() if distinct < filled else ([], None)
-        if sample.table.is_partial and MAX_CATEGORIES < distinct < filled:
+        most = _MOST_DECLARED if sample.declared else MAX_CATEGORIES
+        if sample.table.is_partial and most < distinct < filled:
             return Code.of_values(sample, reason, spellings, values, blank)
         is_varied = distinct > max(20, filled / 2) and not sample.declared
         if is_varied and sum(value.rows for value in values) < _COVERED * filled:
             return Ignored(sample.name, "it looks like row ids")
-        kind = Code if len(values) > MAX_CATEGORIES else cls
+        kind = Code if len(values) > most else cls
         if kind is Category:
             values = fairly_chosen(values, sample)
         if not values:

@@ -70,7 +70,9 @@ def adamw(
     `clock` holds the steps taken, the step the schedule began at, and its length (0 for none).
     """
     taken, elapsed, length = clock[..., :1] + 1, clock[..., :1] - clock[..., 1:2], clock[..., 2:]
-    warm_up = ops.minimum(1.0, taken / (ops.minimum(_WARM_UP * length, _MOST_WARM_UP_STEPS) + 1))
+    warm_up = ops.minimum(
+        1.0, (elapsed + 1) / (ops.minimum(_WARM_UP * length, _MOST_WARM_UP_STEPS) + 1)
+    )
     progress = ops.minimum(elapsed, length) / ops.maximum(length, 1.0)
     rate = rate * warm_up * (0.5 + 0.5 * ops.cos(math.pi * progress))
     beta_2 = ops.where(length > 0, _SCHEDULED_BETA_2, _BETA_2)

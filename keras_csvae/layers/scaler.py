@@ -10,7 +10,7 @@ from csvae_core.schema import Schema
 from csvae_core.tables.rows import CODES, NUMERIC, Rows
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
-from keras_csvae.engine.feed import STATISTICS
+from keras_csvae.engine.feed import NOISE_KEY, STATISTICS
 from keras_csvae.layers.calendar import Calendar, dates_of
 from keras_csvae.layers.curves import RANGES, Curves
 from keras_csvae.layers.inputs import encoded_cells, is_encoded, members_of
@@ -89,22 +89,23 @@ class Scaler(Curves):
         self.update({"adapted": [[1]]})
         return smooth
 
-    def call(self, inputs: Tensor, noise: Noise | None = None) -> Tensor:
+    def call(self, inputs: Tensor) -> Tensor:
         """From any tensors that `encoded_cells` takes to [members or 1, rows, features].
 
-        With `noise`, some dates are hidden. A training batch brings its own class statistics.
+        A training batch brings its own class statistics, and the keys by which dates are hidden.
         """
-        cells = self._cells(inputs)
+        cells, extras = self._cells(inputs), inputs if is_encoded(inputs) else {}
         parts, reading = self.cell_features(cells), None
         if self.calendar is not None:
+            noise = Noise(extras[NOISE_KEY]) if NOISE_KEY in extras else None
             reading = self.calendar.read(cells[NUMERIC], noise)
             own = [[place] for place in self.calendar.places]
             parts[0] = parts[0] * _shown(reading.hidden, own, self.numbers)
             parts.append(reading.features)
         if self.statistics is None:
             return side_by_side(parts)
-        if is_encoded(inputs) and STATISTICS in inputs:
-            statistics = inputs[STATISTICS]
+        if STATISTICS in extras:
+            statistics = extras[STATISTICS]
         else:
             addresses = self.statistics.addresses(cells, reading.slots if reading else [])
             statistics = self.statistics.look_up(addresses)
@@ -142,7 +143,7 @@ class Scaler(Curves):
         slots = [] if self.calendar is None else self.calendar.read(cells[NUMERIC]).slots
         return self.statistics.addresses(cells, slots)
 
-    def compute_output_spec(self, inputs: Tensor, noise: Noise | None = None) -> keras.KerasTensor:
+    def compute_output_spec(self, inputs: Tensor) -> keras.KerasTensor:
         members = self.statistics.readers if self.statistics else 1
         return keras.KerasTensor((members_of(inputs) or members, None, self.width))
 

@@ -13,7 +13,7 @@ from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import FEWEST_ROWS
 from keras_csvae.engine import backend
 
-_COUNT_GAIN, _RATIO_GAIN = 0.4, 0.5  # They bring the features to a spread of about 1.
+_COUNT_GAIN, RATIO_GAIN = 0.4, 0.5  # They bring the features to a spread of about 1.
 _LEAST_PRIOR_ROWS, _MOST_PRIOR_ROWS = 1, 10_000
 _INVERSE_PENALTY, _ITERATIONS = 2.0, 30
 
@@ -119,4 +119,4 @@ def _bayes(terms: sparse.csr_array, rows: Rows, classes: int) -> np.ndarray:
     one_hot = np.eye(classes, dtype=np.float32)[rows.labels]
     counts = (terms > 0).T @ one_hot
     expected = counts.sum(axis=1, keepdims=True) * one_hot.sum(axis=0) / max(1, len(rows))
-    return np.asarray(_RATIO_GAIN * np.log((counts + 1) / (expected + 1)))
+    return np.asarray(RATIO_GAIN * np.log((counts + 1) / (expected + 1)))

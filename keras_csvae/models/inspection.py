@@ -14,7 +14,7 @@ from csvae_core.tables.text import find_names
 from keras_csvae.layers.calendar import dates_of
 from keras_csvae.layers.scaler import Scaler
 from keras_csvae.layers.statistics import ClassStatistics, coded_columns, coded_numbers
-from keras_csvae.models.evidence import _RATIO_GAIN, Scores
+from keras_csvae.models.evidence import RATIO_GAIN, Scores
 from keras_csvae.models.network import Network
 
 Labels = list[tuple[str, Hashable]]  # What kind of thing each row of a table is for, and which.
@@ -56,7 +56,7 @@ def log_odds_ratios(model: Network, name: Hashable) -> pd.DataFrame:
             labels += [("pair", pair) for pair in pairs[::2] + " " + pairs[1::2]]
             lifts = _of_members(layer, words.table.numpy())[FIRST_WORD:, layer.scores :]
             shares = np.maximum(model.class_totals / model.class_totals.sum(), 1e-9)
-            chances = softmax(np.log(shares) + lifts @ to_classes / _RATIO_GAIN, axis=1)
+            chances = softmax(np.log(shares) + lifts @ to_classes / RATIO_GAIN, axis=1)
             parts.append(logit(chances) - logit(shares))
     index = pd.MultiIndex.from_frame(pd.DataFrame(labels, columns=["of", "value"], dtype=object))
     return pd.DataFrame(np.vstack(parts), index, pd.Index(model.classes, name="class"))

@@ -21,7 +21,14 @@ from keras_csvae.engine import forks
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, STATISTICS, WEIGHT, Arrays
 from keras_csvae.layers.coders import Encoder
-from keras_csvae.layers.inputs import check_columns, input_dtype, is_encoded, is_tensor, members_of
+from keras_csvae.layers.inputs import (
+    check_columns,
+    encoded_cells,
+    input_dtype,
+    is_encoded,
+    is_tensor,
+    members_of,
+)
 from keras_csvae.layers.members import Calibrator, MemberDense, MemberLayer, Shape, with_member_axis
 from keras_csvae.layers.noise import Noise
 from keras_csvae.layers.scaler import Scaler
@@ -296,11 +303,11 @@ class Network(keras.Model):
             return x
         return self.schema.encode(x).inputs()
 
-    def features(self, x: Table, noise: Noise | None = None) -> Tensor:
+    def features(self, x: Table) -> Tensor:
         """What `encoder` reads: a table's scaled features, [1 or members, rows, features]."""
         x = self._as_tensors(x)
-        x = {key: x[key] for key in (*CELLS, STATISTICS) if key in x} if is_encoded(x) else x
-        return self.scaler(x) if noise is None else self.scaler(x, noise=noise)
+        read = (*CELLS, STATISTICS, NOISE_KEY)
+        return self.scaler({key: x[key] for key in read if key in x} if is_encoded(x) else x)
 
     def read_batch(self, inputs: Tensor, training: bool | None) -> Batch:
         extras = inputs if is_encoded(inputs) else {}
@@ -311,11 +318,10 @@ class Network(keras.Model):
                 shape = (self.members,)
                 keys = keras.random.randint(shape, 0, 2**31 - 1, seed=self.seed_generator)
             noise = Noise(keys, hyperparameters)
+            if self.scaler.calendar is not None:  # It hides some dates, by the same keys.
+                inputs = {**(extras or encoded_cells(inputs, self.schema)), NOISE_KEY: keys}
         per_member = members_of(inputs) is not None
-        # L-BFGS has no noise, but must learn to do without dates too: its keys never change.
-        hiding = noise or (Noise(extras[NOISE_KEY]) if NOISE_KEY in extras else None)
-        features = self.features(inputs, hiding if self.scaler.calendar else None)
-        return Batch(features, hyperparameters, noise, extras.get(WEIGHT), per_member)
+        return Batch(self.features(inputs), hyperparameters, noise, extras.get(WEIGHT), per_member)
 
     def __call__(self, inputs: Table, *args: Any, **kwargs: Any) -> Tensor:
         self.require_built("call it")
