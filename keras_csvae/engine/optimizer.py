@@ -18,7 +18,7 @@ _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7  # Keras's.
 # A scheduled run peaks at a high rate, where a shorter memory recovers sooner from a spike.
 _SCHEDULED_BETA_2 = 0.99
 _MUON_PACE = 4.0  # Its rate, as a multiple of Adam's.
-# Odd polynomials that, one after another, take singular values from 0.02 or more to between 0.4 and 2.
+# Odd polynomials that in turn take singular values from 0.02 or more to between 0.4 and 2.
 _NEWTON_SCHULZ = np.array([[8.205, -23.6, 17.3], [4.07, -2.86, 0.518], [3.91, -2.8, 0.53]], "f")
 _HIDDEN_KERNEL = re.compile(r"(^|/)(encoder_\d+|decoder_\d+|posterior)/kernel$")
 
