@@ -13,6 +13,8 @@ _FEWEST_PAIRS, _MOST_PAIRS = 30, 300
 _AGREEMENT, _ABOVE_CHANCE = 0.7, 0.3  # Below 1, since some pairs share a value by accident.
 # Fewer shared columns may describe a merchant or a product, whose cases are worth learning from.
 _FEWEST_SHARED, _ADDED_COLUMNS = 5, 3
+# Yet three will do if none of them names such a thing, and together they settle the label.
+_FEWEST_COARSE, _FEWEST_COMBINATIONS, _PURE = 3, 100, 0.9
 _PROBES, _FEWEST_JOINED = 40, 22  # Rows compared with all others; the votes that show a join.
 _MOST_NEAR = 1000  # With more rows near each probe, the table is too crowded to show families.
 
@@ -24,12 +26,14 @@ def find_families(columns: Sequence[np.ndarray], labels: np.ndarray) -> np.ndarr
         columns: numbers that are equal where the cells are.
         labels: each row's class index. A family has one label.
     """
-    if len(columns) <= _FEWEST_SHARED or len(labels) < 2 * _FEWEST_PAIRS:
+    if len(columns) <= _FEWEST_COARSE or len(labels) < 2 * _FEWEST_PAIRS:
         return None
     head = [np.nan_to_num(column[:_SEARCHED_ROWS], nan=-1e37) for column in columns[:1000]]
     for shared in _candidates(head, labels[:_SEARCHED_ROWS]):
-        if len(shared) >= _FEWEST_SHARED:
-            cells = [np.nan_to_num(columns[index], nan=-1e37) for index in shared]
+        cells = [np.nan_to_num(columns[index], nan=-1e37) for index in shared]
+        if len(shared) >= _FEWEST_SHARED or (
+            len(shared) >= _FEWEST_COARSE and _settle_labels(cells, labels)
+        ):
             firsts = originals_among(cells, labels)
             if np.count_nonzero(np.bincount(firsts) > 1) >= _FEWEST_PAIRS:
                 return firsts
@@ -84,7 +88,18 @@ def _shared_with_neighbours(columns: Sequence[np.ndarray], labels: np.ndarray) -
     shared = np.flatnonzero(~differs[:, np.argmax(kinds == votes.idxmax())]).tolist()
     # One-hot columns are many, but say no more than the one category that they spell.
     varied = sum((columns[i][probes, None] != columns[i]).mean() > _ABOVE_CHANCE for i in shared)
-    return shared if varied >= _FEWEST_SHARED else []
+    return shared if varied >= min(_FEWEST_SHARED, len(shared)) else []
+
+
+def _settle_labels(columns: Sequence[np.ndarray], labels: np.ndarray) -> bool:
+    """Whether coarse columns have many combinations, each with one label."""
+    combinations = pd.factorize(hash_rows(map(pd.util.hash_array, columns), len(labels)))[0]
+    rows = np.bincount(combinations)
+    if len(rows) < max(_FEWEST_COMBINATIONS, 4 * max(len(pd.unique(c)) for c in columns)):
+        return False
+    rare = np.bincount(combinations, labels != np.bincount(labels).argmax())
+    telling = (rare > 0) & (rows > 1)
+    return bool(telling.any() and (rare == rows)[telling].mean() >= _PURE)
 
 
 class Relatives:

@@ -78,6 +78,7 @@ class Schema:
         labels: np.ndarray | None = None,
         weights: np.ndarray | None = None,
         whole: Iterable[pd.DataFrame] | None = None,
+        named_classes: int = 0,
     ) -> "Schema":
         """Study the training rows, or a sample of `rows` of them. Useless columns are set aside.
 
@@ -85,6 +86,7 @@ class Schema:
             labels: each row's label.
             weights: how many rows of the table each row of the sample stands for.
             whole: every row, if `frame` is a sample. It is read only if there are codes to count.
+            named_classes: how many classes there are, if some may have no rows.
         """
         kinds, named = kinds or {}, has_names(frame)
         for name, kind in kinds.items():
@@ -115,7 +117,7 @@ class Schema:
         if whole is not None:
             columns = with_every_code(columns, whole, table.classes)
         keys = _plain_keys(frame) if named else None
-        schema = cls(columns, named=named, keys=keys, classes=table.classes)
+        schema = cls(columns, named=named, keys=keys, classes=max(named_classes, table.classes))
         aside = [c for i, c in enumerate(columns) if isinstance(c, Ignored) and i not in declared]
         reasons = "; ".join(f"{c.name!r}: {c.reason}" for c in aside[:10])
         if not schema.used:

@@ -221,8 +221,9 @@ class CSVAEClassifier(CSVAESettings, TableEstimator):
         check_number("generated_rate", self.generated_rate)
         if not self.generated_rate:
             return super()._fit_model(X, y, **arguments)
-        first = super()._fit_model(X, y, **arguments | {"callbacks": None})
-        second = clone(self).set_params(random_state=first.given_seed).new_model()  # Same folds.
+        half = clone(self).set_params(time_limit=self.time_limit and self.time_limit / 2)
+        first = TableEstimator._fit_model(half, X, y, **arguments | {"callbacks": None})
+        second = half.set_params(random_state=first.given_seed).new_model()  # The same folds.
         assert isinstance(first, CSVAE)
         second.fit(X, y, resampler=Generated(first, self.generated_rate), **arguments)
         return second

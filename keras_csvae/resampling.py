@@ -208,12 +208,12 @@ def _resampled(sampler: BaseEstimator, space: _Space, classes: np.ndarray) -> tu
         categories = np.zeros((len(rows), 1))
     # Rows that look alike to the sampler may differ in what it does not see.
     is_marked = space.inherits and not isinstance(sampler, SMOTEN)
-    marks = [_MARK * np.arange(len(rows))[:, None]] * is_marked
+    marks = [_MARK * np.arange(len(rows))[:, None]] if is_marked else []
     table = np.hstack([space.numbers, categories, *marks], dtype=float)
     if isinstance(sampler, SMOTENC):
         sampler.set_params(categorical_features=list(range(width, width + categories.shape[1])))
     result, names = sampler.fit_resample(table, classes[rows.labels])
-    start = len(table) * np.array_equal(result[: len(table)], table)
+    start = len(table) if np.array_equal(result[: len(table)], table) else 0
     result, labels = result[start:].astype(float), class_indices(names[start:], classes)
     parents = np.full(len(result), -1, np.int32)
     if space.inherits:

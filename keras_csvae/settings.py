@@ -114,8 +114,9 @@ class Settings:
         weight_decay: on kernels only. None means 6,000 / rows for Muon, within 0.3 to 4; 0.05
             for AdamW; 1 / rows for L-BFGS; and otherwise the optimizer's own.
         epochs: what `fit` uses unless told. None trains while the held-out loss falls.
-        time_limit: seconds for a fit. It ends by then, and until then trains while that helps at
-            all. The model then depends on the machine's speed.
+        time_limit: seconds for a fit, which trains until then if that helps at all. Reading the
+            table and compiling come first, however long they take. The model then depends on the
+            machine's speed.
         batch_size: what `fit` uses unless told. None is 64 to 512, by the number of rows.
         columns: kinds that overrule the guesses, such as {"zip": "category", "note": "ignore"}.
         classes: all the classes, if some may have no rows, or the names of one-hot columns.

@@ -9,12 +9,15 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from csvae_core.columns.categories import UNSEEN
+from csvae_core.columns.texts import FIRST_WORD
+from csvae_core.errors import InputError
 from csvae_core.schema import Schema
 from keras_csvae import CSVAE, SDAE, CSVAEClassifier, load_model
 from keras_csvae.engine.feed import STATISTICS
 from keras_csvae.models import fitting
 from keras_csvae.models.evidence import log_odds_ratios
-from keras_csvae.models.statistics import learn_statistics
+from keras_csvae.models.from_labels import learn_from_labels
+from keras_csvae.models.out_of_fold import learn_tables
 from tests.business import events, notes, shops
 from tests.helpers import SMALL, job_of
 
@@ -61,7 +64,9 @@ def test_whole_numbers_that_act_as_codes_are_learned_and_a_quantity_stays_plain(
 
 @pytest.mark.parametrize("settings", [{}, {"calibrate": False, "alpha": 1}, {"solver": "lbfgs"}])
 def test_codes_that_say_nothing_do_not_make_a_model_sure(settings):
-    model, (x, y) = fit(*shops(3000, 400, spread=0), **settings), shops(3000, 400, spread=0, seed=1)
+    x, y = shops(3000, 400, spread=0)
+    model = fit(pd.concat([x] * 3, ignore_index=True), np.tile(y, 3), **settings)
+    x, y = shops(3000, 400, spread=0, seed=1)
     assert log_loss(y, model.predict(x, verbose=0)) < 1.02 * log_loss(y, np.full(len(y), y.mean()))
 
 
@@ -75,7 +80,7 @@ def test_no_label_reaches_its_own_row_or_a_member_that_holds_it_out():
 
     def statistics(labels):
         blocks.whole = replace(rows, labels=labels)
-        return learn_statistics(model.scaler, blocks, folds).of_training_rows(rows, own)
+        return learn_tables(model.scaler, blocks, folds).of_training_rows(rows, own)
 
     before = statistics(rows.labels)
     after = statistics(np.where(own == 0, (rows.labels + 1) % 3, rows.labels))
@@ -127,6 +132,48 @@ def test_a_small_second_fit_keeps_the_statistics_of_the_first():
     assert auc(model, x[300:], y[300:]) > 0.75
 
 
+def test_a_refused_fit_or_load_leaves_the_model_as_it_was(tmp_path):
+    x, y = events(1500, days=60)
+    model, swapped = fit(x, y), fit(x[["amount", "when"]], y)
+    before = model.predict(x, verbose=0)
+    with pytest.raises(InputError, match="class weights"):
+        model.fit(x, 1 - y, class_weight={7: 2})
+    swapped.save_weights(tmp_path / "m.weights.h5")
+    with pytest.raises(ValueError, match="order of columns"):
+        model.load_weights(tmp_path / "m.weights.h5")
+    np.testing.assert_array_equal(model.predict(x, verbose=0), before)
+
+
+def test_a_members_thresholds_and_gates_owe_nothing_to_the_rows_it_holds_out():
+    x = np.random.default_rng(0).normal(size=(1500, 40)).astype("f")
+    y, learned = (x[:, 0] > 0.5).astype(int), []
+    for is_scrambled in (False, True):
+        model = CSVAE(seed=0, **SMALL)
+        blocks = fitting.adapt(model, fitting.read_source(model, x, y))
+        folds = fitting.deal_folds(model, blocks)
+        if is_scrambled:
+            held_out = folds.held_out[0]
+            folds.sample.labels[held_out] = folds.sample.numeric[held_out, 1] > 0
+        learn_from_labels(model, blocks, folds)
+        learned.append(
+            [model.encoder.thresholds.values.numpy(), model.encoder.embedding.gate.numpy()]
+        )
+    for plain, scrambled in zip(*learned, strict=True):
+        np.testing.assert_allclose(plain[0], scrambled[0], atol=1e-5)
+    assert not np.allclose(learned[0][1][1], learned[1][1][1])  # The other member's gates.
+
+
+def test_which_words_a_sample_keeps_says_nothing_of_labels_that_are_noise():
+    random = np.random.default_rng(0)
+    words, y = random.integers(12_000, size=(60_000, 3)), random.random(60_000) < 0.03
+    x = pd.DataFrame({"note": [f"w{a} w{b} w{c}" for a, b, c in words]})
+    sampled = y | (np.arange(len(y)) % 4 == 0)
+    weights = np.where(y, 1.0, 4)[sampled]
+    schema = Schema.infer(x[sampled], rows=len(y), labels=y[sampled], weights=weights, whole=[x])
+    known = (schema.encode(x).words >= FIRST_WORD).sum(axis=1)
+    assert roc_auc_score(y, known) == pytest.approx(0.5, abs=0.025)
+
+
 def test_single_batches_are_given_no_label_of_their_own():
     x, y = shops(1200, 200, spread=0.7)
     model = CSVAE(seed=0, **SMALL)
@@ -146,9 +193,19 @@ def test_codes_are_counted_in_the_whole_table_and_not_in_its_sample():
     np.testing.assert_array_equal(schema.encode(frame).codes[:, 0] == UNSEEN, cells >= 5000)
 
 
+def test_negatives_that_were_thinned_and_weighted_up_do_not_make_noise_look_like_skill():
+    random = np.random.default_rng(0)
+    y = random.random(40_000) < 0.03
+    x = pd.DataFrame({"user": [f"u{n}" for n in random.integers(2000, size=len(y))]})
+    x["amount"], kept = random.normal(size=len(y)), y | (random.random(len(y)) < 0.2)
+    model = CSVAE(seed=0, **SMALL)
+    model.fit(x[kept], y[kept], sample_weight=np.where(y, 1, 5)[kept], verbose=0)
+    assert not model.training_summary["beats_constant"]
+
+
 def test_only_words_of_five_rows_are_kept():
     x, y = notes(300)
     x.loc[:3, "note"] += " Abernathy abernathy"
     x.loc[10:14, "note"] += " Ünïque"
-    [column] = Schema.infer(x, labels=y).categorical
+    [column] = Schema.infer(x.astype({"note": "category"}), labels=y).categorical
     assert column.kind == "text" and "abernathy" not in column.words and "ünïque" in column.words

@@ -309,3 +309,13 @@ def test_independent_rows_are_not_taken_for_altered_copies(seed, columns, gap):
     x, y = noise(500, columns, seed, share=0.3)
     cells = (x.to_numpy() + gap * y[:, None]).astype(np.float32)
     assert not has_near_copies(Rows.of(cells, np.empty((500, 0), np.int32), labels=y))
+
+
+def test_a_join_of_four_coarse_columns_is_found_but_not_merchants_with_their_attributes():
+    random = np.random.default_rng(0)
+    parents = pd.DataFrame(random.integers([10, 12, 8, 20], size=(400, 4)), columns=list("abcd"))
+    labels, rows = (random.random(400) < 0.2).astype(int), np.repeat(range(400), 5)
+    joined = parents.iloc[rows].assign(price=random.random(len(rows)))
+    assert len(np.unique(related_rows(joined, labels[rows]))) < 440
+    merchants = joined.assign(a=rows)
+    assert len(np.unique(related_rows(merchants, labels[rows]))) == len(rows)

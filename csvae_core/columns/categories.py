@@ -1,5 +1,6 @@
 """The kinds of column whose cells each become one code."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ MAX_CATEGORIES, MAX_CODES = 32, 1_000_000  # A column with more categories holds
 _MOST_DECLARED = 128  # If the user said that they are categories.
 _MOST_COUNTS = 8_000_000  # Codes times classes, in one column.
 _COMMON = 0.01  # Of the rows: a code with so many is also read as a category of its own.
+_REPEATS = 0.002  # Of a sample's rows. With fewer, counting a whole table's ids is not worth it.
 _COVERED = 0.2  # Of the rows: with fewer in values of five rows, a varied column holds ids.
 _SMALL_CLASS = 0.1  # Of the largest class's rows.
 _CHANCE = 0.05  # That any value of a column seems to mark a class, when none does.
@@ -57,7 +59,7 @@ class Category(Column):
         distinct, filled = spellings.distinct, spellings.filled
         values, blank = spellings.values() if distinct < filled else ([], None)
         most = _MOST_DECLARED if sample.declared else MAX_CATEGORIES
-        if sample.table.is_partial and most < distinct < filled:
+        if sample.table.is_partial and most < distinct < (1 - _REPEATS) * filled:
             return Code.of_values(sample, reason, spellings, values, blank)
         is_varied = distinct > max(20, filled / 2) and not sample.declared
         if is_varied and sum(value.rows for value in values) < _COVERED * filled:
@@ -237,19 +239,27 @@ def most_codes(classes: int) -> int:
 
 
 def fairly_chosen(values: list[Value], sample: Sample) -> list[Value]:
-    """Those that a uniform sample would have, and any that marks a small class beyond chance.
+    rows = np.array([value.classes for value in values])
+    return list(itertools.compress(values, is_fair_to_keep(rows, sample))) if values else []
+
+
+def is_fair_to_keep(rows: np.ndarray, sample: Sample) -> np.ndarray:
+    """Values that a uniform sample would have, and any that marks a small class beyond chance.
 
     Other labels must have no say, or being kept would tell a model the labels of held-out rows.
+
+    Args:
+        rows: [values, classes], in the sample.
     """
-    rows = np.array([value.classes for value in values])
-    marks, is_common = np.zeros(len(values), bool), np.ones(len(values), bool)
-    if values and (labels := sample.table.labels) is not None:
-        counts, totals = np.bincount(labels), np.bincount(labels, sample.table.weights)
-        chances = bdtrc(rows - 1, rows.sum(axis=1, keepdims=True), counts / counts.sum())
-        in_small_classes = chances[:, totals < _SMALL_CLASS * totals.max()]
-        marks = (in_small_classes * in_small_classes.size < _CHANCE).any(axis=1)
-        # A sample favours the small classes, so count their rows as a uniform one would have.
-        strides = totals / counts
-        uniform_rows = rows @ np.minimum(1, strides / strides[counts.argmax()])
-        is_common = uniform_rows.round() >= FEWEST_ROWS
-    return [values[index] for index in np.flatnonzero(marks | is_common)]
+    if (labels := sample.table.labels) is None:
+        return np.ones(len(rows), bool)
+    counts, totals = np.bincount(labels), np.bincount(labels, sample.table.weights)
+    small = totals < _SMALL_CLASS * totals.max()
+    shares = counts[small] / counts.sum()
+    chances = bdtrc(rows[:, small] - 1, rows.sum(axis=1, keepdims=True), shares)
+    marks = (chances * chances.size < _CHANCE).any(axis=1)
+    # A sample favours the small classes, so thin their rows to what a uniform one would have.
+    strides = totals / counts
+    chance = np.minimum(1, strides / strides[counts.argmax()]) if sample.table.is_partial else 1
+    uniform_rows = np.random.default_rng(0).binomial(rows, chance).sum(axis=1)
+    return np.asarray(marks | (uniform_rows >= FEWEST_ROWS))

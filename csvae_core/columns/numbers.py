@@ -64,6 +64,13 @@ class Numeric(Column):
         """A kind's chance to learn more, once the range is known."""
         return self
 
+    def of_filled(self, by_row: np.ndarray, finite: np.ndarray, sample: Sample) -> np.ndarray:
+        """From a value for each row of the sample to one for each of its `finite` numbers."""
+        if len(finite) == len(by_row):
+            return by_row
+        values = self.encode(sample.cells, Evidence([], sample.table.evidence.delimiter))
+        return np.asarray(by_row[np.abs(values) < LARGEST])
+
     def takes_as_is(self, dtype: np.dtype) -> bool:
         """Whether cells of this type are their own encoding, so that they can be copied in bulk."""
         return parse.holds_numbers(dtype)
@@ -140,10 +147,7 @@ class Number(Numeric):
         size, labels = int(self.high - self.low) + 1, sample.table.labels
         if not self.whole or sample.declared or labels is None or not MAX_CATEGORIES < size < 2**24:
             return 0
-        if len(finite) < len(labels):
-            values = self.encode(sample.cells, Evidence([], sample.table.evidence.delimiter))
-            labels = labels[np.abs(values) < LARGEST]
-        if not (distinct := codes.acting_as_codes(finite, labels)):
+        if not (distinct := codes.acting_as_codes(finite, self.of_filled(labels, finite, sample))):
             return 0
         slots = _SLOTS_A_CODE * distinct * max(1, sample.table.rows // len(sample.cells))
         return min(size, slots | 1, most_codes(sample.table.classes) - 1)

@@ -7,19 +7,25 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
+from scipy import sparse
 
 from csvae_core.columns.base import Column, Sample
-from csvae_core.columns.categories import BLANK, UNSEEN, Category, Code, fairly_chosen
+from csvae_core.columns.categories import (
+    BLANK,
+    UNSEEN,
+    Category,
+    Code,
+    fairly_chosen,
+    is_fair_to_keep,
+)
 from csvae_core.columns.spellings import Spellings
 from csvae_core.tables import parse
 from csvae_core.tables.text import FEWEST_ROWS, fold
 from csvae_core.tables.words import spellings_of, split_words
 
 NO_WORD, UNKNOWN_WORD, FIRST_WORD = 0, 1, 2
-MAX_WORDS, MAX_LENGTH = (
-    30_000,
-    256,
-)  # In a vocabulary; and read of a cell. Pairs have MAX_WORDS too.
+MAX_WORDS = 30_000  # In a vocabulary, which has as many pairs.
+MAX_LENGTH = 256  # Words that are read of a cell.
 _FEWEST_TEXTS = 20
 _PHRASES = 0.25  # The share of a column's texts that must have several words.
 _RARE = 0.1  # The share of its rows that must have a text too rare to be a category.
@@ -47,12 +53,16 @@ class Text(Code):
 
     @classmethod
     def recognise(cls, sample: Sample) -> str | None:
-        if len(sample.texts) <= _FEWEST_TEXTS:
+        texts = sample.texts
+        if isinstance(sample.cells.dtype, pd.CategoricalDtype):
+            listed = sample.cells.cat.categories
+            texts = [text for text in listed[:: 1 + len(listed) // 500] if isinstance(text, str)]
+        if len(texts) <= _FEWEST_TEXTS:
             return None
         # An e-mail address or a reference has parts too, but no spaces.
-        phrases = [t for t in sample.texts if " " in t.strip() or not t.isascii()]
+        phrases = [t for t in texts if " " in t.strip() or not t.isascii()]
         several = np.count_nonzero(np.bincount(split_words(phrases)[1]) > 1) if phrases else 0
-        if several < _PHRASES * len(sample.texts):
+        if several < _PHRASES * len(texts):
             return None
         rows = sample.cells.value_counts().drop("", errors="ignore")
         is_free = rows[rows < FEWEST_ROWS].sum() > _RARE * rows.sum()
@@ -64,9 +74,9 @@ class Text(Code):
         values, blank = spellings.values()
         whole = cls.of_values(sample, reason, spellings, fairly_chosen(values, sample), blank)
         codes = whole.codes_of(spellings.texts)
-        rows = np.bincount(spellings.indices, minlength=len(codes)) * (codes != BLANK)
-        found, owners = split_words(spellings.texts)
-        words = _common_words(found, owners, rows)
+        texts = _TextRows(sample, spellings.indices, codes != BLANK)
+        (found, owners), rows = split_words(spellings.texts), texts.rows
+        words = _common_words(found, owners, texts)
         if not words:
             return Category.learn(sample, reason)
         lengths = np.bincount(owners, minlength=len(rows))
@@ -80,7 +90,7 @@ class Text(Code):
         return replace(
             column,
             unknown_words_rate=float(np.average(shares, weights=rows * (lengths > 0))),
-            pairs=_common_pairs(ids, rows),
+            pairs=_common_pairs(ids, texts),
             unseen_rate=sample.rate(unseen[spellings.indices]),
         )
 
@@ -131,26 +141,42 @@ def unknown_shares(ids: np.ndarray) -> np.ndarray:
     return np.asarray((ids == UNKNOWN_WORD).sum(axis=1) / np.where(words, words, np.nan))
 
 
-def _rows_having(items: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> pd.Series:
-    """By item, how many rows have it, commonest first; only those that may be named."""
-    held = pd.DataFrame({"item": items, "owner": owners}).drop_duplicates()
-    counts = pd.Series(rows[held["owner"]]).groupby(held["item"].to_numpy()).sum()
-    return counts[counts >= FEWEST_ROWS].sort_values(ascending=False, kind="stable")[:MAX_WORDS]
+class _TextRows:
+    """The rows of each distinct text of a sample, by class."""
+
+    def __init__(self, sample: Sample, indices: np.ndarray, is_filled: np.ndarray) -> None:
+        labels = np.zeros(len(indices), int) if sample.table.labels is None else sample.table.labels
+        shape = (len(is_filled), labels.max() + 1)
+        self._sample = sample
+        self._rows = sparse.csr_array((is_filled[indices].astype(int), (indices, labels)), shape)
+        self.rows = self._rows.sum(axis=1)
+
+    def common(self, items: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """The items that enough rows have, commonest first. `owners` are their texts."""
+        places, distinct = pd.factorize(items, sort=True)
+        shape = (len(distinct), len(self.rows))
+        is_in = sparse.csr_array((np.ones(len(items), bool), (places, owners)), shape)
+        by_class = is_in.astype(int) @ self._rows
+        totals = by_class.sum(axis=1)
+        kept = np.flatnonzero(totals >= FEWEST_ROWS)
+        if self._sample.table.is_partial:
+            kept = kept[is_fair_to_keep(by_class[kept].toarray(), self._sample)]
+        return np.asarray(distinct[kept[np.argsort(-totals[kept], kind="stable")][:MAX_WORDS]])
 
 
-def _common_words(words: pa.Array, owners: np.ndarray, rows: np.ndarray) -> tuple[str, ...]:
+def _common_words(words: pa.Array, owners: np.ndarray, texts: _TextRows) -> tuple[str, ...]:
     listed = words.dictionary_encode()
     spelt = np.array(listed.dictionary.to_pylist(), object)
     keys = pd.factorize(np.array([fold(word) for word in spelt], object), sort=True)[0]
-    counts = _rows_having(keys[listed.indices.to_numpy()], owners, rows)
+    common = texts.common(keys[listed.indices.to_numpy()], owners)
     # Any of a word's spellings will do, so take one that no order of the rows changes.
     spellings = pd.Series(spelt, dtype="str").str.lower().groupby(keys).min()
-    return tuple(spellings[counts.index])
+    return tuple(spellings[common])
 
 
-def _common_pairs(ids: np.ndarray, rows: np.ndarray) -> tuple[int, ...]:
+def _common_pairs(ids: np.ndarray, texts: _TextRows) -> tuple[int, ...]:
     first, second, base = ids[:, :-1], ids[:, 1:], FIRST_WORD + MAX_WORDS
     are_known = (first >= FIRST_WORD) & (second >= FIRST_WORD)
     items = first[are_known].astype(np.int64) * base + second[are_known]
-    common = _rows_having(items, np.nonzero(are_known)[0], rows).index.to_numpy()
+    common = texts.common(items, np.nonzero(are_known)[0])
     return tuple(np.column_stack(np.divmod(common, base)).ravel().tolist())

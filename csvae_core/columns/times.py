@@ -11,13 +11,14 @@ import pandas as pd
 
 from csvae_core.columns.base import Column, Sample
 from csvae_core.columns.numbers import Numeric
+from csvae_core.columns.spans import REAL_DAYS, seasons_recur, without_stand_ins, without_strays
+from csvae_core.errors import warn
 from csvae_core.tables import parse
 from csvae_core.tables.blur import blurred_range
 from csvae_core.tables.dates import Calendar, century_around, looks_like_date
 from csvae_core.tables.parse import Evidence
 
 _MICROSECONDS = {"D": 86_400e6, "h": 3600e6, "min": 60e6, "s": 1e6, "ms": 1e3, "us": 1}
-REAL_DAYS = (-25_566, 47_482)  # 2 January 1900 to 2100. Dates beyond, such as 9999, are stand-ins.
 _PERIODS = (0.125, 1.0, 7.0, 28.0)
 _FEWEST_PERIODS, _ROWS_A_PERIOD = 20, 15
 _DURATION = re.compile(r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")  # As pandas writes it.
@@ -92,9 +93,11 @@ class Date(Timed):
     """Days since 1970, in UTC. `day_first`, `last_year` and `year_first` are its `Calendar`.
 
     Attributes:
-        span: the first and last training dates that are no stand-ins for "unknown" or "never".
+        span: the first and last training dates, apart from strays and stand-ins for "never".
             A model reads the hour, weekday and season only of a column that has one.
+        never: dates from this one on are such stand-ins.
         periods: in days, the lengths of the stretches of `span` that get class statistics.
+        seasonal: whether the classes follow the season from year to year.
     """
 
     kind = "date"
@@ -104,7 +107,9 @@ class Date(Timed):
     year_first: bool = False
     zone: str | None = None
     span: tuple[float, float] | None = None
+    never: float = REAL_DAYS[1]
     periods: tuple[float, ...] = ()
+    seasonal: bool = False
 
     @classmethod
     def recognise(cls, sample: Sample) -> str | None:
@@ -119,24 +124,28 @@ class Date(Timed):
 
     def learn_values(self, finite: np.ndarray, sample: Sample) -> Column:
         cells, zone = sample.cells, _zone_of(sample.cells)
-        real = np.sort(finite[(finite > REAL_DAYS[0]) & (finite < REAL_DAYS[1])])
+        days, (real, never) = finite, without_stand_ins(np.sort(finite))
         if zone:  # Local midnights are not whole days in UTC.
             finite = Calendar().read(cells.dropna().dt.tz_convert(zone).dt.tz_localize(None))
-        years = (1970 + int(days // 365.2425) for days in (self.low, self.high))
+        years = (1970 + int(end // 365.2425) for end in (self.low, self.high))
         last_year = self.last_year or century_around(*years)
         column = replace(
             self, step=_step_of(finite), unit=_unit_of(cells), zone=zone, last_year=last_year
         )
         if not len(real):
             return column
-        first, last = blurred_range(real)
+        first, last = blurred_range(without_strays(real))
         rows = len(real) * max(1, sample.table.rows / len(cells))
         periods = [
             period
             for period in _PERIODS[0 if column.has_times else 1 :]
             if _FEWEST_PERIODS < (last - first) / period <= rows / _ROWS_A_PERIOD
         ]
-        return replace(column, span=(first, last), periods=tuple(periods[:2]))
+        column = replace(column, span=(first, last), never=never, periods=tuple(periods[:2]))
+        if (labels := sample.table.labels) is None or last - first < 365:
+            return column
+        labels = column.of_filled(labels, days, sample)
+        return replace(column, seasonal=seasons_recur(days, labels, (first, last)))
 
     @property
     def has_times(self) -> bool:
@@ -144,6 +153,11 @@ class Date(Timed):
 
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         from_file = bool(evidence and evidence.delimiter)
+        if self.zone not in (None, "UTC") and cells.dtype.kind == "M" and not _zone_of(cells):
+            warn(
+                f"Column {cells.name!r} has no time zone, so it is read as UTC, but training's was "
+                f"in {self.zone}. If these are local times, use .dt.tz_localize({self.zone!r})."
+            )
         calendar = Calendar(self.day_first, self.last_year, self.year_first)
         return calendar.read(cells, from_file=from_file)
 
@@ -179,5 +193,7 @@ def _zone_of(cells: pd.Series) -> str | None:
     if not _holds_times(cells) or cells.dt.tz is None:
         return None
     zone = cells.dt.tz
-    is_named = isinstance(zone, zoneinfo.ZoneInfo | timezone) or hasattr(zone, "zone")
+    if isinstance(zone, timezone):  # Its own name, if it has one, may be any text.
+        return str(timezone(zone.utcoffset(None)))
+    is_named = isinstance(zone, zoneinfo.ZoneInfo) or hasattr(zone, "zone")
     return str(zone) if is_named else "UTC"

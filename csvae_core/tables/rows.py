@@ -27,10 +27,11 @@ class Rows:
 
     @classmethod
     def of(cls, numeric: np.ndarray, codes: np.ndarray, **known: np.ndarray | None) -> "Rows":
-        fill = {"labels": np.int32(0), "weights": np.float32(1), "groups": np.int32(-1)}
+        fill = {"labels": np.int32(0), "weights": np.float32(1)}
+        fill |= {"groups": np.int32(-1), "parents": np.int32(-1)}
         filled = {k: np.broadcast_to(v, len(codes)) for k, v in fill.items()}
         no_words = np.empty((len(codes), 0), np.int32)
-        rows = cls(numeric, codes, words=no_words, parents=filled["groups"], **filled)
+        rows = cls(numeric, codes, words=no_words, **filled)
         return replace(rows, **{k: v for k, v in known.items() if v is not None})
 
     @classmethod

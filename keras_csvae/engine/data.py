@@ -126,6 +126,8 @@ class Blocks:
     Args:
         merge_copies: keep only the first of a row's copies, so that no split can part them. It
             has the weight of them all, unless a pipeline made them.
+        statistics: how many a row will be given in training. A block may hold four times as many
+            of those as of cells, since it keeps fewer copies of them.
 
     Attributes:
         counts: the rows of each class.
@@ -141,9 +143,12 @@ class Blocks:
         seed: int,
         *,
         merge_copies: bool = False,
+        statistics: int = 0,
     ) -> None:
         width = len(schema.used) + schema.words
-        self._count = math.ceil(max(1, source.rows / BLOCK_ROWS, source.rows * width / BLOCK_CELLS))
+        self._count = math.ceil(
+            max(1, source.rows / BLOCK_ROWS, source.rows * (width + statistics / 4) / BLOCK_CELLS)
+        )
         self.whole: Rows | None = None
         self._folder = None if source.whole is not None else tempfile.TemporaryDirectory()
         self._weights: np.ndarray | None = None  # Of every row, once some have been merged away.

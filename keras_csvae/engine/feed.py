@@ -149,9 +149,10 @@ class Feed:
         self.steps = self.steps_per_block * self.blocks_per_epoch
         by_rows = min(_MOST_BLIND_EPOCHS, math.ceil(_ROWS_TO_SEE / (self.steps * self.batch_size)))
         by_steps = min(_FEWEST_STEPS // self.steps, _FEWEST_STEPS // 2)
-        self.usual_epochs = max(by_rows, by_steps, 2) if epochs is None else None
+        usual = max(by_rows, by_steps, 2)
+        self.usual_epochs = usual if epochs is None else None
         most = _MOST_EPOCHS_IN_TIME if has_time_limit else _MOST_EPOCHS
-        self.epochs = epochs or (most if self.follows_loss else max(by_rows, by_steps, 2))
+        self.epochs = epochs or (most if self.follows_loss else usual)
 
     def _weigh_classes(self, class_weights: np.ndarray | None, counts: np.ndarray) -> None:
         weights = np.ones(len(counts)) if class_weights is None else class_weights.copy()

@@ -25,6 +25,12 @@ def row_draws(rows: Rows, seed: int) -> np.ndarray:
     return (tell_copies_apart(hashes) >> np.uint64(11)) / 2.0**53
 
 
+def drawn_rows(draws: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """A sample of rows that does not depend on the table's order, nor on their folds."""
+    chosen = np.flatnonzero(draws * 2**20 % 1 < chances)  # The high digits decide the fold.
+    return chosen[np.argsort(draws[chosen])]
+
+
 def row_marks(blocks: Blocks, seed: int) -> list[float]:
     """The smallest draws of a few rows. A table that has them all is, or includes, this one."""
     return list(np.sort(row_draws(blocks[0][:_MARKED_ROWS], seed))[:_MARKS].tolist())
@@ -114,9 +120,7 @@ class Folds:
             rows = blocks[index]
             draws = row_draws(rows, self.seed)
             self.draws.append(draws)
-            # The low digits of a draw are independent of the high ones that decide its fold.
-            chosen = np.flatnonzero(draws * 2**20 % 1 < share[rows.labels])
-            chosen = chosen[np.argsort(draws[chosen])]
+            chosen = drawn_rows(draws, share[rows.labels])
             parts.append(rows[chosen])
             all_draws.append(draws[chosen])
         sample = Rows.join(parts)

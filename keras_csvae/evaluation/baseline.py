@@ -12,15 +12,16 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from csvae_core.columns.numbers import LARGEST
 from csvae_core.columns.texts import FIRST_WORD, NO_WORD, Text
+from csvae_core.families import related_rows
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.rows import Rows
-from keras_csvae.layers.calendar import dates_of
+from keras_csvae.layers.calendar import MOST_GAPPED, dates_of
 from keras_csvae.layers.clock import hours_of_week
-from keras_csvae.layers.statistics import coded_columns, coded_numbers
+from keras_csvae.layers.statistics import coded_columns, coded_numbers, score_count
 from keras_csvae.models.evidence import Scores, code_statistics, word_weights
 
-_FOLDS, _MOST_SCORES, _MOST_GAPPED, _TEXT_ROWS = 5, 32, 4, 100_000
+_FOLDS, _TEXT_ROWS = 5, 100_000
 _STOPPED_ROWS = 2000
 
 
@@ -42,7 +43,9 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
             weights = np.asarray(sample_weight, dtype=float)
             sample_weight = weights / weights[weights > 0].mean()
         rows = self.schema_.encode(frame, labels=np.unique(y, return_inverse=True)[1])
+        # A row's copies share its fold, or its statistics would hold its own label.
         folds = np.random.default_rng(0).permutation(len(rows)) % _FOLDS
+        folds = folds[related_rows(frame, rows.labels)]
         self.statistics_ = _Statistics(self.schema_, rows, folds)
         table = self._table(rows, folds)
         few = [len(column.categories) < 250 for column in self.schema_.categorical]
@@ -82,7 +85,7 @@ def _calendar(schema: Schema, numeric: np.ndarray) -> list[np.ndarray]:
     for place, date in dates.items():
         parts.extend(np.divmod(hours_of_week(numeric[:, place], date), 24))
         parts.append((numeric[:, place] + date.offset) % 365.2425)
-    pairs = itertools.combinations(list(dates)[:_MOST_GAPPED], 2)
+    pairs = itertools.combinations(list(dates)[:MOST_GAPPED], 2)
     return parts + [numeric[:, later] - numeric[:, earlier] for earlier, later in pairs]
 
 
@@ -91,7 +94,7 @@ class _Statistics:
 
     def __init__(self, schema: Schema, rows: Rows, folds: np.ndarray) -> None:
         self._schema, classes = schema, int(rows.labels.max()) + 1
-        scores = Scores(classes, 1 if classes == 2 else min(classes, _MOST_SCORES))
+        scores = Scores(classes, score_count(classes))
         subsets = np.arange(_FOLDS + 1)[:, None] != np.arange(_FOLDS)
         self._values = [pd.Index(np.unique(cells)) for cells in self._coded(rows)]
         self._codes = []

@@ -5,8 +5,9 @@ import unicodedata
 import numpy as np
 
 from csvae_core.columns.categories import Category, Code
+from csvae_core.columns.spans import REAL_DAYS
 from csvae_core.columns.texts import FIRST_WORD, Text
-from csvae_core.columns.times import REAL_DAYS, Date
+from csvae_core.columns.times import Date
 from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import as_text, unpadded
 from keras_csvae.export.graphs import Graph, numeric_dtype

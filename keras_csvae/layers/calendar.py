@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from csvae_core.columns.times import REAL_DAYS, Date
+from csvae_core.columns.times import Date
 from csvae_core.schema import Schema
 from csvae_core.tables.rows import Rows
 from keras_csvae.architecture import independent_members
@@ -24,8 +24,8 @@ from keras_csvae.layers.noise import Noise
 
 _HIDDEN_ROWS, _HIDDEN_DATES = 0.3, 0.8  # Of the training rows; and of such a row's several dates.
 _LEAP_CYCLE = 1461  # Days in four years.
-_SEASONS_SEEN = 700  # Days. In less, a season cannot be told from what happened once.
-_MOST_GAPPED = 4  # Date columns, between each two of which the gap is read.
+_CLOCKLIKE = 0.15  # A gap that is this correlated with one of its dates would give that date away.
+MOST_GAPPED = 4  # Date columns, between each two of which the gap is read.
 _ZONE_CHANGES, _YEARS_AHEAD = 128, 25
 _GAIN = 0.7
 
@@ -35,7 +35,7 @@ class Reading(NamedTuple):
 
     Attributes:
         hidden: 1 for each date that is hidden, else 0.
-        slots: for each of `Calendar.keys`, the stretch of time that the row lies in; 0 if blank.
+        slots: for each key, the stretch of time that the row lies in; 0 if blank.
     """
 
     features: Tensor
@@ -56,7 +56,7 @@ def dates_of(schema: Schema) -> dict[int, Date]:
 
 
 @independent_members
-class Calendar(Constants):
+class DateFeatures(Constants):
     """Features of the date columns, in each one's own time zone."""
 
     def __init__(self, name: str, schema: Schema) -> None:
@@ -68,11 +68,13 @@ class Calendar(Constants):
         self.keys = tuple(Key(n, None) for n in self.timed) + tuple(
             Key(n, period) for n, date in enumerate(dates.values()) for period in date.periods
         )
-        self.pairs = tuple(itertools.combinations(range(min(count, _MOST_GAPPED)), 2))
+        self.pairs = tuple(itertools.combinations(range(min(count, MOST_GAPPED)), 2))
         self.gaps = Curves("gaps", len(self.pairs)) if self.pairs else None
         self.width = (1 + 7 + 4) * count + 5 * len(self.timed) + len(self.pairs)
         names = ("first", "last", "never", "offset", "nudge", "fleeting")
         arrays = {name: np.zeros((1, 1, count)) for name in names}
+        if self.pairs:
+            arrays["clocklike"] = np.zeros((1, count, len(self.pairs)))
         if self.has_zones:
             arrays |= {k: np.zeros((1, 1, _ZONE_CHANGES, count)) for k in ("changes", "shifts")}
         self.create(arrays)
@@ -94,10 +96,10 @@ class Calendar(Constants):
         arrays = {
             "first": np.floor(first) - 2,
             "last": last,
-            "never": REAL_DAYS[1] - offsets,
+            "never": [date.never for date in dates] - offsets,
             "offset": offsets,
             "nudge": nudge,
-            "fleeting": last - first < _SEASONS_SEEN,
+            "fleeting": [not date.seasonal for date in dates],
         }
         if self.has_zones:
             zones = [_zone_changes(d.zone or "UTC", int((d.span or (0, 0))[1])) for d in dates]
@@ -109,6 +111,14 @@ class Calendar(Constants):
             with np.errstate(invalid="ignore"):
                 gaps = np.column_stack([cells[:, b] - cells[:, a] for a, b in self.pairs])
             self.gaps.adapt_curves(gaps)
+            clocklike = np.zeros(self.clocklike.shape)
+            for gap, pair in enumerate(self.pairs):
+                ranks = (
+                    pd.DataFrame(np.column_stack([gaps[:, gap], cells[:, pair]])).dropna().rank()
+                )
+                least = max(_CLOCKLIKE, 2 / math.sqrt(max(1, len(ranks))))
+                clocklike[0, pair, gap] = ranks.corr().abs().to_numpy()[0, 1:] > least
+            self.update({"clocklike": clocklike})
 
     def read(self, numeric: Tensor, noise: Noise | None = None) -> Reading:
         dates = ops.take(numeric, np.array(self.places, np.int32), axis=-1)
@@ -132,7 +142,9 @@ class Calendar(Constants):
         features = _GAIN * side_by_side(parts)
         if self.gaps is not None:
             gaps = [dates[..., b, None] - dates[..., a, None] for a, b in self.pairs]
-            features = side_by_side([features, self.gaps.scaled(ops.concatenate(gaps, axis=-1))])
+            hidden_by = ops.sum(hidden[..., None] * self.clocklike.value[:, None], axis=-2)
+            scaled = self.gaps.scaled(ops.concatenate(gaps, axis=-1))
+            features = side_by_side([features, scaled * (1 - ops.minimum(hidden_by, 1.0))])
 
         slots = []
         for date, period in self.keys:

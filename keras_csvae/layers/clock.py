@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from csvae_core.columns.times import REAL_DAYS, Date
+from csvae_core.columns.spans import REAL_DAYS
+from csvae_core.columns.times import Date
 from keras_csvae.engine.backend import Tensor
-from keras_csvae.layers.calendar import Calendar
+from keras_csvae.layers.calendar import DateFeatures
 
 _MONDAY = 4  # The first, in days since 1970.
 
@@ -30,7 +31,7 @@ class Clock:
         hours: as in `Hand`.
     """
 
-    def __init__(self, calendar: Calendar, date: Date, place: int, hours: Tensor) -> None:
+    def __init__(self, calendar: DateFeatures, date: Date, place: int, hours: Tensor) -> None:
         own = calendar.places.index(place)
         self._offset, self._changes = date.offset, None
         if date.zone not in (None, "UTC"):

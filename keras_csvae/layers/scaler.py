@@ -11,7 +11,7 @@ from csvae_core.tables.rows import CODES, NUMERIC, Rows
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.feed import NOISE_KEY, STATISTICS
-from keras_csvae.layers.calendar import Calendar, dates_of
+from keras_csvae.layers.calendar import DateFeatures, dates_of
 from keras_csvae.layers.curves import RANGES, Curves
 from keras_csvae.layers.inputs import encoded_cells, is_encoded, members_of
 from keras_csvae.layers.members import side_by_side, with_member_axis
@@ -35,7 +35,7 @@ class Scaler(Curves):
 
     def __init__(self, name: str, scaling: str) -> None:
         super().__init__(name, scaling=scaling)
-        self.calendar: Calendar | None = None
+        self.calendar: DateFeatures | None = None
         self.statistics: ClassStatistics | None = None
 
     def build_for(self, schema: Schema, members: int, *, hold_out: bool) -> None:
@@ -58,7 +58,7 @@ class Scaler(Curves):
         self.width = self.cell_width = numbers + flags + slots
         time_slots = []
         if dates_of(schema):
-            self.calendar = Calendar("calendar", schema)
+            self.calendar = DateFeatures("calendar", schema)
             self.width, time_slots = self.width + self.calendar.width, self.calendar.sizes(schema)
         if time_slots or coded_columns(schema) or coded_numbers(schema):
             self.statistics = ClassStatistics(schema, time_slots, members, hold_out=hold_out)

@@ -2,7 +2,7 @@
 
 A row costs a few look-ups, however many values there are. Each table has a lane for every fold,
 which was learned without that fold's rows, and a member reads the lane of the fold that it holds
-out. `keras_csvae.models.statistics` learns them.
+out. `keras_csvae.models.out_of_fold` learns them.
 """
 
 from collections.abc import Mapping, Sequence
@@ -48,6 +48,13 @@ def coded_columns(schema: Schema) -> dict[int, Code]:
 
 def coded_numbers(schema: Schema) -> dict[int, Number]:
     return {at: c for at, c in enumerate(schema.numeric) if isinstance(c, Number) and c.code_slots}
+
+
+def score_count(classes: int) -> int:
+    """How many numbers say what a value means for the classes; `classes` is 0 if not known."""
+    if not classes:
+        return _UNLABELLED_SCORES
+    return 1 if classes == 2 else min(classes, _MOST_SCORES)
 
 
 def length_feature(scale: Tensor) -> Tensor:
@@ -100,10 +107,15 @@ class ClassStatistics(Constants):
         codes, numbers = coded_columns(schema), coded_numbers(schema)
         self.places, self.number_places = tuple(codes), tuple(numbers)
         self.parts = tuple((place, part.start, part.stop) for _, place, part in schema.texts)
-        self.scores = 1 if schema.classes == 2 else min(schema.classes, _MOST_SCORES)
-        self.scores = self.scores or _UNLABELLED_SCORES
-        self.lanes = fold_count(members) + (not hold_out)
-        self.readers, self.first_lane = (members, 0) if hold_out else (1, self.lanes - 1)
+        self.scores, self.hold_out, self.folds = (
+            score_count(schema.classes),
+            hold_out,
+            fold_count(members),
+        )
+        if hold_out:
+            self.lanes, self.readers, self.first_lane = self.folds, members, 0
+        else:
+            self.lanes, self.readers, self.first_lane = self.folds + 1, 1, self.folds
         sizes = [FIRST_CATEGORY + len(column.categories) for column in codes.values()]
         sizes += [*(FIRST_CATEGORY + column.code_slots for column in numbers.values()), *time_slots]
         self.width = len(sizes) * (self.scores + 1) + len(self.parts) * (2 * self.scores + 1)

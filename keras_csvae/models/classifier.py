@@ -20,8 +20,8 @@ from keras_csvae.engine.loop import Logs
 from keras_csvae.models import calibrating, fitting, inspection
 from keras_csvae.models.callbacks import Validator, fit_job
 from keras_csvae.models.evaluating import EVALUATION_ROWS, EvaluatedNetwork
-from keras_csvae.models.from_labels import learn_from_labels
-from keras_csvae.models.statistics import OutOfFold
+from keras_csvae.models.from_labels import learn_from_labels, undone_unless_trained
+from keras_csvae.models.out_of_fold import OutOfFold
 
 
 class TableClassifier(EvaluatedNetwork):
@@ -70,7 +70,7 @@ class TableClassifier(EvaluatedNetwork):
             resampler: resamples each member's own training rows, after every split; see `Smote`.
         """
         deadline = time.monotonic() + (self.settings.time_limit or math.inf)
-        with interrupts.remembered():
+        with interrupts.remembered(), undone_unless_trained(self):
             if validation_split and validation_data is None:
                 kept, held = fitting.split_off(self, x, y, sample_weight, groups, validation_split)
                 source = Source.of_table(kept, fitting.data_seed(self))
@@ -173,11 +173,14 @@ class TableClassifier(EvaluatedNetwork):
             HYPERPARAMETERS: self.hyperparameters(),
         }
         if self.scaler.statistics is not None:
-            statistics = OutOfFold.of_layer(self.scaler, members, may_have_seen=True)
+            if self.record.fold_cuts is None:
+                self.warn_of_own_labels()
+            statistics = OutOfFold.of_layer(self.scaler, members)
             inputs[STATISTICS] = statistics.of_training_rows(rows, folds).swapaxes(0, 1)
         labels = np.tile(rows.labels, (members, 1))
         by_class = fitting.class_weights(class_weight, self.classes, self.class_totals)
-        kept_folds = self.record.folds_digest == self.digest()
+        # Another fold's statistics hold the labels of a member's held-out rows.
+        kept_folds = self.record.folds_digest == self.digest() and self.scaler.statistics is None
         logs = super().train_on_batch(
             inputs, labels, weights * np.array(by_class, np.float32)[labels], return_dict=True
         )

@@ -10,7 +10,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from csvae_core.tables.rows import Rows
-from csvae_core.tables.text import FEWEST_ROWS
 from keras_csvae.engine import backend
 
 _COUNT_GAIN, RATIO_GAIN = 0.4, 0.5  # They bring the features to a spread of about 1.
@@ -46,10 +45,8 @@ def code_statistics(
         rare: the slots that pool rare values.
     """
     tables = np.empty((len(subsets), counts.shape[1], scores.count + 1), np.float32)
-    # A day with fewer rows would give their labels away.
-    counts = counts * (counts.sum(axis=(0, 2)) >= FEWEST_ROWS - 1e-3)[:, None]
     for table, subset in zip(tables, subsets, strict=True):
-        own = np.tensordot(subset, counts, 1)
+        own = counts[subset].sum(axis=0, dtype=float)
         rows = own.sum(axis=1)
         logs = np.log1p(rows)
         logs[rare] = 0

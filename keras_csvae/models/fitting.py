@@ -112,6 +112,7 @@ def adapt_to_columns(model: Network, source: Source) -> None:
         labels=sample.labels,
         weights=sample.weights,
         whole=None if len(source.sample) >= source.rows else (c.frame for c in source.read()),
+        named_classes=0 if model.settings.classes is None else len(model.settings.classes),
     )
     rows, rows_in_all = schema.encode(sample.frame), source.rows * len(sample) // len(source.sample)
     if model.record.schema is None:
@@ -135,9 +136,18 @@ def _without_copies(source: Source) -> Chunk:
 
 
 def blocks_of(model: Network, source: Source, classes: np.ndarray) -> Blocks:
-    """The encoded rows. A model that holds some out must not meet them again as copies."""
-    holds_out = model.settings.calibrate and model.settings.find_copies
-    blocks = Blocks(source, model.schema, classes, data_seed(model), merge_copies=holds_out)
+    """The encoded rows. Those held out of a member or a statistic must not return as copies."""
+    layer = model.scaler.statistics
+    holds_out = model.settings.find_copies and (model.settings.calibrate or layer is not None)
+    statistics = 0 if layer is None else layer.width * model.members
+    blocks = Blocks(
+        source,
+        model.schema,
+        classes,
+        data_seed(model),
+        merge_copies=holds_out,
+        statistics=statistics,
+    )
     if holds_out and source.is_pipeline and blocks.counts.any():
         reread = model.schema.encode(source.reread.frame) if source.reread else None
         refuse_augmented(blocks, reread)
@@ -203,7 +213,7 @@ def make_job(
     model.warn_of_shared_weights()
     folds = deal_folds(model, blocks)
     warn_of_leaks(model.schema, folds.sample)
-    statistics = learn_from_labels(model, blocks, folds)
+    statistics = learn_from_labels(model, blocks, folds, deadline)
     record.is_trained = True
     feed = Feed(
         blocks,

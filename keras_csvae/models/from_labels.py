@@ -1,35 +1,58 @@
 """The features that are learned from labels before training starts, each member from its own."""
 
+import math
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
 from csvae_core.tables.rows import Rows
+from keras_csvae.architecture import weights_aside
 from keras_csvae.engine import backend
 from keras_csvae.engine.data import Blocks
 from keras_csvae.engine.folds import Folds
 from keras_csvae.layers.thresholds import Threshold, find_thresholds
 from keras_csvae.models.network import Network
-from keras_csvae.models.statistics import OutOfFold, learn_statistics
+from keras_csvae.models.out_of_fold import OutOfFold, learn_tables
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 150, 8000, 250_000  # In which thresholds are looked for.
 _WIDE = 32  # Numbers. Among fewer, a network finds those that matter by itself.
-_RELEARNED_FROM = 0.5  # Of the first fit's rows. A smaller table would make the statistics worse.
+_RELEARNED_FROM = 0.9  # Of the rows that the statistics came from. Fewer would make them worse.
 
 
-def learn_from_labels(model: Network, blocks: Blocks, folds: Folds) -> OutOfFold | None:
+def learn_from_labels(
+    model: Network, blocks: Blocks, folds: Folds, deadline: float = math.inf
+) -> OutOfFold | None:
     """Returns the source of the rows' class statistics, if the model reads any."""
-    record, layer = model.record, model.scaler.statistics
+    record, rows = model.record, int(blocks.counts.sum())
     if not record.is_trained:
         _learn_thresholds(model, folds)
         _start_gates(model, folds)
-    if layer is None:
+    if model.scaler.statistics is None:
         return None
-    if record.is_trained and blocks.counts.sum() < _RELEARNED_FROM * record.rows:
-        return OutOfFold.of_layer(model.scaler, model.members, may_have_seen=False)
-    return learn_statistics(model.scaler, blocks, folds)
+    if record.is_trained and rows < _RELEARNED_FROM * record.statistics_rows:
+        return OutOfFold.of_layer(model.scaler, model.members)
+    record.statistics_rows = rows
+    return learn_tables(model.scaler, blocks, folds, deadline)
+
+
+@contextmanager
+def undone_unless_trained(model: Network) -> Iterator[None]:
+    """A fit that is refused must not leave the old weights with new statistics."""
+    tables, rows = weights_aside(model.scaler), model.record.statistics_rows
+    values = [table.numpy() for table in tables]
+    digest = model.digest() if tables else None
+    try:
+        yield
+    except BaseException:
+        if tables and model.digest() == digest:
+            model.record.statistics_rows = rows
+            for table, value in zip(tables, values, strict=True):
+                table.assign(value)
+        raise
 
 
 def _learn_thresholds(model: Network, folds: Folds) -> None:
@@ -61,9 +84,8 @@ def _start_gates(model: Network, folds: Folds) -> None:
         return
     scaled = _cell_features(model, folds.sample)[:, :numbers]
     moments, gates = np.hstack([scaled, np.square(scaled)]), []
-    narrowest = (_WIDE / numbers) ** (
-        2 / 3
-    )  # So the noise that they let in falls with their number.
+    # The more numbers there are, the less noise each may let in.
+    narrowest = (_WIDE / numbers) ** (2 / 3)
     for held_out in folds.held_out:
         own = _trained_on(model, folds, held_out)
         chances = _chances(moments[own], folds.sample.labels[own]).reshape(2, -1).min(axis=0)
@@ -84,7 +106,8 @@ def _chances(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _trained_on(model: Network, folds: Folds, held_out: np.ndarray) -> np.ndarray:
     """Which rows of the folds' sample a member may learn from."""
     own = np.ones(len(folds.sample), bool)
-    own[held_out] = not model.settings.calibrate
+    if model.settings.calibrate:
+        own[held_out] = False
     return own
 
 

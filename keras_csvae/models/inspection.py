@@ -13,7 +13,7 @@ from csvae_core.errors import InputError, listing, warn
 from csvae_core.tables.text import find_names
 from keras_csvae.layers.calendar import dates_of
 from keras_csvae.layers.scaler import Scaler
-from keras_csvae.layers.statistics import ClassStatistics, coded_columns, coded_numbers
+from keras_csvae.layers.statistics import coded_columns, coded_numbers
 from keras_csvae.models.evidence import RATIO_GAIN, Scores
 from keras_csvae.models.network import Network
 
@@ -42,29 +42,25 @@ def log_odds_ratios(model: Network, name: Hashable) -> pd.DataFrame:
         Scores(len(model.classes), layer.scores)(np.eye(len(model.classes)))
     )
     labels: Labels = []
-    parts, table = [], _of_members(layer, layer.table.numpy())[:, :-1]
+    counted, *word_tables = (lanes.mean(axis=0) for _, lanes in layer.read_lanes())
+    parts, table = [], counted[:, :-1]
     bounds = np.vstack([layer.starts.numpy()[0], layer.ends.numpy()[0]]).astype(int).T
     for (column, own), (start, end) in zip(sections, bounds, strict=True):
         if column.name == columns[found]:
             kept = np.flatnonzero(np.abs(table[start:end]).max(axis=1) > 1e-9)  # Those with rows.
             labels += own.of(kept)
             parts.append(table[start + kept] @ to_classes)
-    for (text, _, _), words in zip(model.schema.texts, layer.texts, strict=True):
+    for (text, _, _), words in zip(model.schema.texts, word_tables, strict=True):
         if text.name == columns[found]:
             pairs = np.array(text.words, object)[np.array(text.pairs, int) - FIRST_WORD]
             labels += [("word", word) for word in text.words]
             labels += [("pair", pair) for pair in pairs[::2] + " " + pairs[1::2]]
-            lifts = _of_members(layer, words.table.numpy())[FIRST_WORD:, layer.scores :]
+            lifts = words[FIRST_WORD:, layer.scores :]
             shares = np.maximum(model.class_totals / model.class_totals.sum(), 1e-9)
             chances = softmax(np.log(shares) + lifts @ to_classes / RATIO_GAIN, axis=1)
             parts.append(logit(chances) - logit(shares))
     index = pd.MultiIndex.from_frame(pd.DataFrame(labels, columns=["of", "value"], dtype=object))
     return pd.DataFrame(np.vstack(parts), index, pd.Index(model.classes, name="class"))
-
-
-def _of_members(layer: ClassStatistics, table: np.ndarray) -> np.ndarray:
-    """The mean of the lanes that the members read."""
-    return np.asarray(table[layer.first_lane : layer.first_lane + layer.readers].mean(axis=0))
 
 
 class _Names:

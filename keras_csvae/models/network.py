@@ -278,6 +278,12 @@ class Network(keras.Model):
                 "and flatter the calibration. Wrap their layer in keras_csvae.PerMember."
             )
 
+    def warn_of_own_labels(self) -> None:
+        warn(
+            "Train this way only on rows that adapt and fit have not seen. The class statistics of "
+            "codes, words and dates hold those rows' own labels, and would be trusted too much."
+        )
+
     def hyperparameters(
         self, settings: Settings | None = None, costs: CostMatrix | None = None
     ) -> Arrays:
@@ -318,6 +324,8 @@ class Network(keras.Model):
                 shape = (self.members,)
                 keys = keras.random.randint(shape, 0, 2**31 - 1, seed=self.seed_generator)
             noise = Noise(keys, hyperparameters)
+            if self.scaler.statistics is not None and STATISTICS not in extras:
+                self.warn_of_own_labels()
             if self.scaler.calendar is not None:  # It hides some dates, by the same keys.
                 inputs = {**(extras or encoded_cells(inputs, self.schema)), NOISE_KEY: keys}
         per_member = members_of(inputs) is not None

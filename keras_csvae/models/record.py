@@ -26,6 +26,7 @@ class TrainingRecord:
         folds_digest: of the latest weights that no member's held-out rows can have reached.
         digest: of the weights that `summary`, and a generator's statistics, describe.
         rules: what every training row keeps, and so generated rows must.
+        statistics_rows: how many rows the class statistics were learned from.
     """
 
     schema: Schema | None = None
@@ -42,6 +43,7 @@ class TrainingRecord:
     digest: int | None = None
     folds_digest: int | None = None
     rules: Iterable[Rule] = ()
+    statistics_rows: int = 0
 
     def untrained(self) -> "TrainingRecord":
         """Only what it takes to build a model of the same shape."""

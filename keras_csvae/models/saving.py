@@ -15,6 +15,7 @@ from csvae_core.files import PathLike, replacing
 from keras_csvae import internals
 from keras_csvae.architecture import weights_aside
 from keras_csvae.internals import sublayers
+from keras_csvae.layers.statistics import coded_numbers
 from keras_csvae.models import format_1
 from keras_csvae.models.objective import CompiledNetwork
 from keras_csvae.models.record import TrainingRecord
@@ -107,6 +108,13 @@ class SavedNetwork(CompiledNetwork):
         plain = {k: v for k, v in fixed.items() if not isinstance(v, keras.Layer)}
         variables = [*self.graph_variables, *weights_aside(self.scaler)]
         shapes = {"weights' shapes": [tuple(variable.shape) for variable in variables]}
+        if self.record.schema is not None:  # The layers for these kinds know them by their places.
+            numbers = coded_numbers(self.schema)
+            shapes["order of columns"] = [
+                (place, column.kind, getattr(column, "code_slots", 0))
+                for place, column in enumerate(self.schema.used)
+                if column.kind in ("date", "code", "text") or place in numbers
+            ]
         return _plain({k: v for k, v in plain.items() if k not in _OF_THE_TABLE} | shapes)
 
     def load_own_variables(self, store: Any) -> None:

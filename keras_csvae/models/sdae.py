@@ -29,7 +29,7 @@ from keras_csvae.losses import CostSensitiveCrossentropy
 from keras_csvae.models import fitting
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.objective import summed_over_members
-from keras_csvae.models.statistics import OutOfFold
+from keras_csvae.models.out_of_fold import OutOfFold
 from keras_csvae.settings import SDAE_PAPER, SDAESettings
 
 
@@ -172,8 +172,7 @@ class SDAE(TableClassifier):
             seed=self.seed,
             epochs=epochs,
             batch_size=batch_size or settings.batch_size,
-            statistics=self.scaler.statistics
-            and OutOfFold.of_layer(self.scaler, self.members, may_have_seen=False),
+            statistics=self.scaler.statistics and OutOfFold.of_layer(self.scaler, self.members),
         )
         job = Job(self, feed, stages, self.hyperparameters(), "adamw", settings.learning_rate, 0.0)
         with Wave([job], split=driver.can_split(job)) as wave:

@@ -4,6 +4,8 @@ A network that read statistics which hold a row's own label would trust them far
 member's training rows are split again, and each part gets the statistics of the rest.
 """
 
+import math
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,15 +14,17 @@ from scipy import sparse
 from csvae_core.columns.categories import UNSEEN
 from csvae_core.columns.texts import FIRST_WORD
 from csvae_core.tables.rows import Rows
+from csvae_core.tables.text import FEWEST_ROWS
 from keras_csvae.engine import backend
 from keras_csvae.engine.data import Blocks
-from keras_csvae.engine.folds import Folds
+from keras_csvae.engine.folds import Folds, drawn_rows
 from keras_csvae.layers.scaler import Scaler
 from keras_csvae.layers.statistics import STRONGEST, Addresses, ClassStatistics, length_feature
 from keras_csvae.models.evidence import Scores, code_statistics, word_weights
 
 _INNER_FOLDS = 4
 _TEXT_WORK = 20_000_000  # Terms times classes, in the rows that the words' weights are fitted to.
+_TEXT_WORK_A_SECOND = 1_000_000  # Of a time limit: about a fifth of what two cores can do.
 
 
 class OutOfFold:
@@ -35,18 +39,11 @@ class OutOfFold:
         self._scaler, self._tables, self._training = scaler, tables, training
 
     @classmethod
-    def of_layer(cls, scaler: Scaler, members: int, *, may_have_seen: bool) -> "OutOfFold":
-        """From the lanes that a model holds.
-
-        Args:
-            may_have_seen: give each row the lane of its own fold, and not the member's.
-        """
+    def of_layer(cls, scaler: Scaler, members: int) -> "OutOfFold":
+        """From the lanes that a model holds: a training row gets the lane of its own fold."""
         layer = _layer_of(scaler)
         tables = [own.table.numpy() for own in (layer, *layer.texts)]
-        folds = layer.first_lane or layer.lanes
-        if may_have_seen or layer.first_lane:
-            return cls(scaler, tables, np.tile(np.arange(folds + 1) % folds, (members, 1)))
-        return cls(scaler, tables, np.tile(np.arange(members)[:, None], folds + 1))
+        return cls(scaler, tables, np.tile(np.arange(layer.folds + 1) % layer.folds, (members, 1)))
 
     def of_training_rows(self, rows: Rows, folds: np.ndarray) -> np.ndarray:
         """[rows, members, features]."""
@@ -55,7 +52,8 @@ class OutOfFold:
 
     def of_unseen_rows(self, rows: Rows, member: int) -> np.ndarray:
         """[rows, features], as the model itself will look them up."""
-        lane = _layer_of(self._scaler).first_lane or member
+        layer = _layer_of(self._scaler)
+        lane = member if layer.hold_out else layer.first_lane
         return self._look_up(_Addresses(self._scaler, rows), np.full(len(rows), lane))
 
     def _look_up(self, addresses: "_Addresses", subsets: np.ndarray) -> np.ndarray:
@@ -91,13 +89,16 @@ def _layer_of(scaler: Scaler) -> ClassStatistics:
     return scaler.statistics
 
 
-def learn_statistics(scaler: Scaler, blocks: Blocks, folds: Folds) -> OutOfFold:
+def learn_tables(
+    scaler: Scaler, blocks: Blocks, folds: Folds, deadline: float = math.inf
+) -> OutOfFold:
     """Fill the layer's lanes, and return them with the tables that only training needs."""
     layer = _layer_of(scaler)
     subsets, training = _subsets(layer, folds)
     distinct, places = np.unique(subsets, axis=0, return_inverse=True)
     scores = Scores(len(blocks.counts), layer.scores)
-    counts, texts = _count(scaler, blocks, folds)
+    affordable = _TEXT_WORK_A_SECOND * (deadline - time.monotonic()) / max(1, len(layer.texts))
+    counts, texts = _count(scaler, blocks, folds, np.clip(affordable, _TEXT_WORK / 20, _TEXT_WORK))
     ends = layer.ends.numpy().ravel().astype(int)
     # The counts of a column of codes' rare values say nothing of how common a new one is.
     rare = layer.starts.numpy().ravel().astype(int)[: len(layer.places)] + UNSEEN
@@ -119,7 +120,7 @@ def _subsets(layer: ClassStatistics, folds: Folds) -> tuple[np.ndarray, np.ndarr
     """
     every = np.arange(folds.count + 1)
     subsets = [every != lane % folds.count for lane in range(layer.lanes)]
-    if layer.first_lane:
+    if not layer.hold_out:
         subsets[layer.first_lane] = every >= 0
         subsets.append(every < folds.count)
         own_fold = np.append(np.arange(folds.count), layer.lanes)
@@ -135,31 +136,35 @@ def _subsets(layer: ClassStatistics, folds: Folds) -> tuple[np.ndarray, np.ndarr
 
 
 def _count(
-    scaler: Scaler, blocks: Blocks, folds: Folds
+    scaler: Scaler, blocks: Blocks, folds: Folds, text_work: float
 ) -> tuple[np.ndarray, list[tuple[sparse.csr_array, Rows, np.ndarray]]]:
     """The rows in each [fold, slot, class]; and for each text a sample's terms, rows and folds."""
     layer, classes = _layer_of(scaler), len(blocks.counts)
     shape = (folds.count + 1, layer.table.shape[1], classes)
-    counts, mean_weight = np.zeros(np.prod(shape)), blocks.totals.sum() / blocks.counts.sum()
+    counts, slot_rows = np.zeros(np.prod(shape), np.float32), np.zeros(shape[1], int)
+    usual_weights = blocks.totals / np.maximum(1, blocks.counts)
     parts, shares = [], None
     for index in range(len(blocks)):
         rows, draws = blocks[index], folds.draws[index]
         own, addresses = folds.of(rows, draws) % shape[0], _Addresses(scaler, rows)
         cells = (own[:, None] * shape[1] + addresses.slots) * classes + rows.labels[:, None]
-        np.add.at(counts, cells.ravel(), np.repeat(rows.weights / mean_weight, cells.shape[1]))
+        # A heavy row, such as one with copies, is still only one row's evidence.
+        evidence = np.minimum(1, rows.weights / usual_weights[rows.labels], dtype=np.float32)
+        np.add.at(counts, cells.ravel(), np.repeat(evidence, cells.shape[1]))
+        slot_rows += np.bincount(addresses.slots.ravel(), minlength=shape[1])
         if addresses.terms:
             if shares is None:
                 work = classes * max(terms.nnz for terms in addresses.terms) / len(rows)
-                shares = _class_shares(blocks.counts, _TEXT_WORK / max(1, work))
-            # The low digits of a draw are independent of the high ones that decide its fold.
-            kept = np.flatnonzero(draws * 2**20 % 1 < shares[rows.labels])
-            kept = kept[np.argsort(draws[kept])]
+                shares = _class_shares(blocks.counts, text_work / max(1, work))
+            kept = drawn_rows(draws, shares[rows.labels])
             parts.append((rows[kept], own[kept], *(terms[kept] for terms in addresses.terms)))
+    counts = counts.reshape(shape)
+    counts[:, slot_rows < FEWEST_ROWS] = 0  # Or a quiet day would give its rows' labels away.
     if not parts:
-        return counts.reshape(shape), []
+        return counts, []
     samples, their_folds, *texts = zip(*parts, strict=True)
     sample, sample_folds = Rows.join(samples), np.concatenate(their_folds)
-    return counts.reshape(shape), [(sparse.vstack(t, "csr"), sample, sample_folds) for t in texts]
+    return counts, [(sparse.vstack(t, "csr"), sample, sample_folds) for t in texts]
 
 
 def _class_shares(counts: np.ndarray, rows: float) -> np.ndarray:
