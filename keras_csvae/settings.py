@@ -106,7 +106,7 @@ class Settings:
             250 or fewer, and 0 from 3,250.
         input_dropout: the share of features dropped from each training row. None follows the
             rows: 0.05 at 5,000 or fewer, and 0 from 10,000.
-        dropout: the share of hidden units dropped.
+        dropout: the share of hidden units dropped. None is 0.1, and 0.05 from 10,000 rows.
         solver: "muon" (Muon on the hidden kernels and AdamW on the rest) or "adamw", each with a
             rate that falls to 0; "adam" (constant rate) or "lbfgs" (full batch).
         learning_rate: the peak rate of Adam, a quarter of Muon's. An optimizer given by name
@@ -135,7 +135,7 @@ class Settings:
     thresholds: int = setting(8, whole(0, 257))
     noise: float | None = setting(None, optional(number()), Role.NOISE)
     input_dropout: float | None = setting(None, optional(number(0, 1)), Role.NOISE)
-    dropout: float = setting(0.1, number(0, 1), Role.NOISE)
+    dropout: float | None = setting(None, optional(number(0, 1)), Role.NOISE)
     solver: str = setting("muon", one_of("muon", "adamw", "adam", "lbfgs"), Role.SCHEDULE)
     learning_rate: float = setting(0.006, number(), Role.CONTINUOUS)
     weight_decay: float | None = setting(None, optional(number()), Role.CONTINUOUS)
@@ -184,6 +184,7 @@ class Settings:
         return {
             "noise": float(np.clip(130 / rows - 0.04, 0, 0.45)),
             "input_dropout": float(np.interp(rows, _SMALL_TO_LARGE, (0.05, 0))),
+            "dropout": float(np.interp(rows, _SMALL_TO_LARGE, (0.1, 0.05))),
         }
 
     def hyperparameters(self, members: int, rows: int, features: int) -> dict[str, np.ndarray]:
@@ -233,7 +234,7 @@ class CSVAESettings(Settings):
         latent: the size of the latent space.
         decoder: the sizes of the decoder's hidden layers.
         reconstruction_weight: multiplies half the summed squared error. None means 3 / features,
-            and 1 / features from 10,000 rows.
+            and 0.5 / features from 10,000 rows.
         kl_weight: multiplies the KL divergence from the standard normal.
         log_variance: where the latent log variance starts.
     """
@@ -245,7 +246,7 @@ class CSVAESettings(Settings):
     log_variance: float = setting(-4.0, number(-20, 20))
 
     def automatic_values(self, rows: int, features: int) -> dict[str, float]:
-        weight = float(np.interp(rows, _SMALL_TO_LARGE, (3, 1)))  # It restrains, as noise does.
+        weight = float(np.interp(rows, _SMALL_TO_LARGE, (3, 0.5)))  # It restrains, as noise does.
         return super().automatic_values(rows, features) | {
             "reconstruction_weight": weight / features
         }

@@ -13,9 +13,9 @@ import numpy as np
 # The loss is level when the mean of its last third is lower than that of the third before by
 # less than this share of what is at stake: the loss, or its gain on a constant if that is less.
 _TOLERANCE = 0.02
-_TOLERANCE_A_PASS = 1 / 300  # More is asked of each further pass over the same rows.
+_TOLERANCE_A_PASS = 0.002  # More is asked of each further pass over the same rows.
 _LEAST_STAKE = 0.02  # Of a constant's loss, or a perfect or useless model would never be level.
-_WINDOW_STEPS, _FEWEST_STEPS = 40, 200
+_WINDOW_STEPS, _FEWEST_STEPS, _LEVEL_EPOCHS = 40, 200, 2
 _PATIENCE_WITH_TIME = 4  # A user who gives a time limit would rather have it used.
 
 
@@ -39,6 +39,7 @@ class Schedule:
     deadline: float = math.inf
     cooling: range = range(0)
     _losses: list[float] = field(default_factory=list)
+    _level_epochs: int = 0
     _ends: list[float] = field(default_factory=list)
 
     @property
@@ -53,7 +54,9 @@ class Schedule:
             return epoch + 1 == self.cooling.stop
         wanted = max(self._window(), int(np.argmin(self._losses)) + 1)
         room = min(self.epochs - epoch - 1, self._affordable_epochs())
-        if room <= wanted / 2 + 1 or self._is_level(self.constant_loss):
+        # The loss is noisy at the peak rate, so one level epoch may be luck.
+        self._level_epochs = self._level_epochs + 1 if self._is_level(self.constant_loss) else 0
+        if room <= wanted / 2 + 1 or self._level_epochs >= _LEVEL_EPOCHS:
             self.cooling = range(epoch + 1, epoch + 1 + max(1, int(min(wanted, room))))
         return False
 
