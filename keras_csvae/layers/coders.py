@@ -43,7 +43,7 @@ class Stack(MemberLayer):
             for n, size in enumerate(sizes, 1)
         ]
 
-    def _shape_after(self, layer: MemberLayer | None, shape: Shape) -> Any:
+    def _shape_after(self, layer: MemberLayer | None, shape: Shape) -> Shape:
         """What the next layer reads; with None, what the first does."""
         return shape if layer is None else layer.compute_output_shape(shape)
 
@@ -101,7 +101,7 @@ class Encoder(Stack):
             self.thresholds = Thresholds("thresholds", self._steps, self.numbers, self.members)
         super().build(input_shape)
 
-    def _shape_after(self, layer: MemberLayer | None, shape: Shape) -> Any:
+    def _shape_after(self, layer: MemberLayer | None, shape: Shape) -> Shape:
         shape = super()._shape_after(layer, shape)
         if layer is self.embedding and self.thresholds is not None:
             return (*shape[:-1], (shape[-1] or 0) + self.thresholds.slots)
