@@ -1,8 +1,9 @@
 """Sharing out a limited number of places among rows, where they save the most."""
 
+from collections.abc import Mapping
+
 import numpy as np
-from scipy import sparse
-from scipy.optimize import linprog
+import scipy  # Its parts load on first use, which spares a scorer's start.
 
 from csvae_core.errors import InputError
 
@@ -10,14 +11,33 @@ _TOLERANCE = 1e-7  # HiGHS's own, below which it takes two gains for equal.
 _LARGEST_GAIN = 1e5  # Gains are scaled to this, so that the tolerance is 1e-12 of the largest.
 
 
+def check_limit(limit: float) -> None:
+    is_count = isinstance(limit, int | np.integer) and limit >= 0
+    if not is_count and not (isinstance(limit, float) and 0 <= limit <= 1):
+        raise InputError(
+            f"A capacity is a whole number of rows or a share from 0.0 to 1.0, not {limit!r}."
+        )
+
+
 def count_places(limit: float, rows: int) -> int:
-    if isinstance(limit, int | np.integer) and limit >= 0:
-        return min(int(limit), rows)
-    if isinstance(limit, float) and 0 <= limit <= 1:
-        return int(limit * rows + 1e-9)
-    raise InputError(
-        f"A capacity is a whole number of rows or a share from 0.0 to 1.0, not {limit!r}."
-    )
+    return int(limit * rows + 1e-9) if isinstance(limit, float) else min(int(limit), rows)
+
+
+def ration_by_group(
+    expected: np.ndarray, limits: Mapping[int, float], groups: np.ndarray | None, fill: bool
+) -> np.ndarray:
+    """Each row's answer, where every group has the same limits, by the answer's index."""
+    chosen, limited = expected.argmin(axis=1), np.array(list(limits))
+    groups = np.zeros(len(expected)) if groups is None else groups
+    if len(groups) != len(expected):
+        raise InputError(f"There are {len(groups):,} rows, and {len(expected):,} probabilities.")
+    order = np.argsort(groups, kind="stable")
+    for rows in np.split(order, 1 + np.flatnonzero(np.diff(groups[order]))):
+        places = np.array([count_places(limit, len(rows)) for limit in limits.values()])
+        wanted = np.bincount(chosen[rows], minlength=expected.shape[1])[limited]
+        if fill or (wanted > places).any():
+            chosen[rows] = ration(expected[rows], limited, places, fill)
+    return np.asarray(chosen)
 
 
 def ration(expected: np.ndarray, limited: np.ndarray, places: np.ndarray, fill: bool) -> np.ndarray:
@@ -66,7 +86,7 @@ def _assign(gains: np.ndarray, places: np.ndarray, fill: bool) -> np.ndarray:
     groups = np.zeros(len(gains), int)
     while True:
         sizes = np.bincount(groups)
-        membership = sparse.csc_array((np.ones(len(rows)), groups, np.arange(len(rows) + 1)))
+        membership = scipy.sparse.csc_array((np.ones(len(rows)), groups, np.arange(len(rows) + 1)))
         means = membership @ gains / sizes[:, None]
         plan, prices = _solve_groups(means, sizes, places, fill)
         net = gains - prices
@@ -91,11 +111,15 @@ def _solve_groups(
     The last answer has no limit, and so no price.
     """
     groups, limited = len(sizes), len(places)
-    by_group = sparse.kron(sparse.eye_array(groups), np.ones((1, limited)), format="csr")
-    by_answer = sparse.kron(np.ones((1, groups)), sparse.eye_array(limited), format="csr")
-    solution = linprog(
+    by_group = scipy.sparse.kron(
+        scipy.sparse.eye_array(groups), np.ones((1, limited)), format="csr"
+    )
+    by_answer = scipy.sparse.kron(
+        np.ones((1, groups)), scipy.sparse.eye_array(limited), format="csr"
+    )
+    solution = scipy.optimize.linprog(
         -gains[:, :-1].ravel(),
-        A_ub=by_group if fill else sparse.vstack([by_group, by_answer]),
+        A_ub=by_group if fill else scipy.sparse.vstack([by_group, by_answer]),
         b_ub=sizes if fill else np.append(sizes, places),
         A_eq=by_answer if fill else None,
         b_eq=places if fill else None,

@@ -10,6 +10,7 @@ import pandas as pd
 
 from csvae_core.errors import InputError
 from csvae_core.files import PathLike
+from csvae_core.policy import Policy
 from csvae_core.schema import Schema
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame, take_column
@@ -52,9 +53,16 @@ class Chunk:
             np.concatenate(weights) if weights else None,
         )
 
-    def encode(self, schema: Schema, classes: np.ndarray) -> Rows:
-        labels = class_indices(self.labels, classes)
-        return schema.encode(self.frame, labels=labels, weights=self.weights, groups=self.groups)
+    def encode(self, schema: Schema, classes: np.ndarray, policy: Policy | None = None) -> Rows:
+        """With the columns that the costs of `policy` name."""
+        amounts = policy.amounts(self.frame, schema) if policy is not None else None
+        return schema.encode(
+            self.frame,
+            labels=class_indices(self.labels, classes),
+            weights=self.weights,
+            groups=self.groups,
+            amounts=None if amounts is None else amounts.astype(np.float32),
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -70,8 +78,11 @@ class LabelledFile:
     `predict` needs no target. The options are those of `read_table`.
     """
 
-    def __init__(self, path: PathLike, target: str | None = None, **options: Any) -> None:
-        self.file, self.target = TableFile(path, **options), target
+    def __init__(
+        self, path: PathLike | TableFile, target: str | None = None, **options: Any
+    ) -> None:
+        self.file = path if isinstance(path, TableFile) else TableFile(path, **options)
+        self.target = target
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         for frame in self.file.frames():

@@ -95,23 +95,16 @@ class CostMatrix:
         """Read a grid with true classes down the first column and predicted ones across the top.
 
         Its cells are numbers, or level words that `alpha` and `low` price as in `from_levels`.
-        The other options are those of `read_table`.
+        The other options are those of `read_table`. `Policy.from_file` also reads costs that name
+        a column, actions and capacities.
         """
-        table = read_table(path, encoding=encoding, sep=sep, sheet=sheet, header=True)
-        # The true classes are in the column whose cells repeat the header; as a rule the first.
-        headers = set(map(fold, table.columns))
-        side = max(
-            table, key=lambda name: len(set(map(fold, table[name])) & headers - {fold(name)})
-        )
-        grid = table.drop(columns=side).set_axis(typed_labels(table[side]).fillna("").tolist())
+        grid = read_grid(path, encoding=encoding, sep=sep, sheet=sheet)
         names = set(map(fold, grid.index))
         grid = grid[
-            [name for name in grid if fold(name) in names or any(map(_is_price, grid[name]))]
+            [name for name in grid if fold(name) in names or any(map(is_price, grid[name]))]
         ]
         try:
-            if any(fold(cell) in LEVELS for cell in grid.to_numpy().ravel()):
-                return cls.from_levels(grid, alpha=alpha, low=low)
-            return cls(grid)
+            return matrix_of(grid, alpha, low)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -230,6 +223,22 @@ class CostMatrix:
 Costs: TypeAlias = CostMatrix | Grid | str  # A string is the name of a preset.
 
 
+def read_grid(path: PathLike, **options: Any) -> pd.DataFrame:
+    """A costs file's cells, with its true classes as the index."""
+    table = read_table(path, header=True, **options)
+    # The true classes are in the column whose cells repeat the header; as a rule the first.
+    headers = set(map(fold, table.columns))
+    side = max(table, key=lambda name: len(set(map(fold, table[name])) & headers - {fold(name)}))
+    return table.drop(columns=side).set_axis(typed_labels(table[side]).fillna("").tolist())
+
+
+def matrix_of(grid: pd.DataFrame, alpha: float, low: float) -> CostMatrix:
+    """From a grid of numbers or of level words."""
+    if any(fold(cell) in LEVELS for cell in grid.to_numpy().ravel()):
+        return CostMatrix.from_levels(grid, alpha=alpha, low=low)
+    return CostMatrix(grid)
+
+
 def as_costs(costs: Costs) -> CostMatrix | str:
     """A `CostMatrix`, or the name of a preset that waits for the data."""
     if isinstance(costs, str):
@@ -316,7 +325,7 @@ def _decimal_mark(classes: np.ndarray, cells: np.ndarray, delimiter: str | None)
     return parse.Notation.learn(texts, parse.Evidence([], delimiter)).mark or "."
 
 
-def _is_price(cell: Any) -> bool:
+def is_price(cell: Any) -> bool:
     """A column with no class's name and no such cell is a remark."""
     return fold(cell) in LEVELS or any(map(str.isdecimal, as_text(cell).lstrip(" -$€£(")[:1]))
 

@@ -17,7 +17,7 @@ from csvae_core.columns.overview import overview
 from csvae_core.columns.texts import FIRST_WORD, Text
 from csvae_core.errors import InputError, check_choice, listing, warn
 from csvae_core.tables.cells import CellError
-from csvae_core.tables.frames import Table, as_frame, find_columns, has_names
+from csvae_core.tables.frames import Table, as_frame, few_records, find_columns, has_names
 from csvae_core.tables.parse import Evidence
 from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import as_text
@@ -25,8 +25,6 @@ from csvae_core.tables.text import as_text
 MAX_CATEGORY_COLUMNS = 1000
 MAX_TOTAL_CATEGORIES = 5_000_000
 MAX_TEXT_COLUMNS = 50
-_FEW_ROWS = 32  # Below this, pandas' cost per column outweighs Python's cost per cell.
-_PLAIN_CELLS = (str, int, float, type(None))
 _FEWEST_JUDGED, _MOST_JUDGED = 10, 2000  # Rows of a batch, in looking for broken columns.
 _MOST_EXPLAINED = 10  # Further faulty columns are only named.
 
@@ -147,6 +145,8 @@ class Schema:
 
     def encode(self, x: Table, **known: np.ndarray | None) -> Rows:
         """Match the columns of `x` by name, or an array's by position, and encode them."""
+        if (records := few_records(x)) and (rows := self._encode_records(records, known)):
+            return rows
         frame = as_frame(x)
         positions = self._locate(frame)
         if self.named and not has_names(frame):
@@ -166,6 +166,38 @@ class Schema:
         _refuse(faults)
         words = [c.word_ids(frame.iloc[:, categorical[place]]) for c, place, _ in self.texts]
         return Rows.of(numbers, codes, words=np.hstack(words) if words else None, **known)
+
+    def read(self, x: Table) -> Rows:
+        """`encode` rows that are to be predicted, with a warning if a column looks broken."""
+        rows = self.encode(x)
+        self.warn_if_broken(rows, x)
+        return rows
+
+    def no_rows(self) -> Rows:
+        numeric, codes, words = (
+            (0, n) for n in (len(self.numeric), len(self.categorical), self.words)
+        )
+        return Rows.of(np.empty(numeric, "f"), np.empty(codes, "i"), words=np.empty(words, "i"))
+
+    def _encode_records(
+        self, records: Sequence[Mapping[Any, object]], known: Mapping[str, np.ndarray | None]
+    ) -> Rows | None:
+        """A cell at a time. None if a name or a cell is not plain, and so needs a closer look."""
+        try:
+            cells = [[c.encode_cell(record[c.name]) for c in self.used] for record in records]
+        except KeyError:
+            return None
+        if not self.named or any(None in row for row in cells):
+            return None
+        encoded, count = np.array(cells, float), len(self.numeric)
+        with np.errstate(over="ignore"):
+            numeric = (encoded[:, :count] - self.offsets).astype(np.float32)
+        ids = [
+            [id_ for c, _, _ in self.texts for id_ in c.word_ids_of_cell(record[c.name])]
+            for record in records
+        ]
+        codes = encoded[:, count:].astype(np.int32)
+        return Rows.of(numeric, codes, words=np.array(ids, np.int32), **known)
 
     def _locate(self, frame: pd.DataFrame) -> list[int]:
         if has_names(frame) and (self.named or _is_renumbered(frame)):
@@ -222,11 +254,7 @@ class Schema:
         self, frame: pd.DataFrame, positions: list[int], faults: dict[Hashable, CellError]
     ) -> np.ndarray:
         codes = np.empty((len(frame), len(positions)), dtype=np.int32)
-        cells = frame.to_numpy(dtype=object) if positions and len(frame) < _FEW_ROWS else None
         for index, (column, position) in enumerate(zip(self.categorical, positions, strict=True)):
-            if cells is not None and all(isinstance(c, _PLAIN_CELLS) for c in cells[:, position]):
-                codes[:, index] = [column.code(cell) for cell in cells[:, position]]
-                continue
             try:
                 codes[:, index] = column.encode(frame.iloc[:, position])
             except CellError as fault:

@@ -8,6 +8,7 @@ from csvae_core.costs import CostMatrix
 from csvae_core.errors import DataWarning, DivergedError, ExportError, InputError
 from csvae_core.policy import Policy, decide
 from csvae_core.preview import preview_costs
+from csvae_core.scorer import Scorer
 from csvae_core.tables.read import read_table
 from keras_csvae.layers.per_member import PerMember
 from keras_csvae.losses import CostSensitiveCrossentropy, MeanCost
@@ -48,6 +49,7 @@ __all__ = [
     "Policy",
     "Report",
     "SMOTESDAEClassifier",
+    "Scorer",
     "cross_validate",
     "decide",
     "load_model",

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from csvae_core.chunks import LabelledFile
 from csvae_core.costs import Costs
 from csvae_core.errors import check_number
+from csvae_core.policy import Policy
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.labels import as_labels
@@ -56,7 +57,7 @@ def keras_model_of(fitted: object) -> Any:
 
 class _Wrapper(BaseEstimator):
     MODEL: ClassVar[type[TableClassifier]]
-    costs: Costs
+    costs: Costs | Policy
     random_state: RandomState
 
     def __sklearn_clone__(self) -> Self:
@@ -101,7 +102,7 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
     """What the two classifiers share.
 
     Args:
-        costs: a `CostMatrix` or anything it accepts, "balanced" or "equal".
+        costs: a `Policy`, a `CostMatrix` or anything it accepts, "balanced" or "equal".
         class_weight: weighs the training only; calibration takes that out again.
         verbose: Keras's: 0 is silent, 1 draws bars, 2 prints a line an epoch.
         random_state: the same integer gives the same model on the same machine.
@@ -110,7 +111,7 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
         model_: the fitted Keras model, to save, export or inspect.
     """
 
-    costs: Costs = "balanced"
+    costs: Costs | Policy = "balanced"
     _: KW_ONLY
     class_weight: fitting.ClassWeight = None
     verbose: int = 0
@@ -287,7 +288,7 @@ class CSVAESampler(CSVAESettings, _Wrapper, BaseOverSampler):
     """
 
     sampling_strategy: Any = "auto"
-    costs: Costs = "balanced"
+    costs: Costs | Policy = "balanced"
     random_state: RandomState = None
 
     MODEL = CSVAE

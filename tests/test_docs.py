@@ -30,9 +30,10 @@ LAYERS = [
     "csvae_core.interrupts",
     *(
         f"csvae_core.{name}"
-        for name in ("schema", "rules", "copies", "families", "chunks", "costs")
+        for name in ("schema", "rules", "copies", "families", "costs", "column_costs")
     ),
-    *(f"csvae_core.{name}" for name in ("capacity", "policy")),
+    *(f"csvae_core.{name}" for name in ("policy_file", "capacity", "policy", "chunks")),
+    *(f"csvae_core.{name}" for name in ("answers", "card", "onnx_graph", "scorer")),
     *(f"csvae_core.{name}" for name in ("preview", "command")),
     *(f"keras_csvae.{name}" for name in ("costs", "plotting", "internals", "settings")),
     *(f"keras_csvae.{name}" for name in ("architecture", "engine", "layers", "losses", "models")),
@@ -120,7 +121,10 @@ def imports(package):
 
 def test_imports_run_one_way():
     pairs = [*imports("csvae_core"), *imports("keras_csvae")]
-    assert {own for own, _ in pairs} - set(LAYERS) == {"keras_csvae.__init__"}
+    assert {own for own, _ in pairs} - set(LAYERS) == {
+        "csvae_core.__init__",
+        "keras_csvae.__init__",
+    }
     parts = {(own, ".".join(name.split(".")[:2])) for own, name in pairs if own in LAYERS}
     upward = {(own, used) for own, used in parts if used in LAYERS[LAYERS.index(own) + 1 :]}
     assert upward == {("csvae_core.costs", "csvae_core.policy")}  # For `CostMatrix.decide`.

@@ -15,11 +15,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras_csvae.export.runtime import open_session
 
 from csvae_core import interrupts
 from keras_csvae import CSVAE
 from keras_csvae.engine import backend
-from keras_csvae.export.runtime import open_session
 from tests.helpers import COSTS, ROOT, SMALL, python
 
 SWITCH = "ORT_DISABLE_TELEMETRY"

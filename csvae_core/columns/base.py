@@ -89,6 +89,10 @@ class Column:
         """One number or code for each cell. `evidence` is that of the cells' own table."""
         raise NotImplementedError
 
+    def encode_cell(self, cell: object) -> float | None:
+        """What `encode` makes of one cell; None if that takes a look at the whole column."""
+        return None
+
     def decode(self, encoded: np.ndarray) -> pd.Series:
         """Numbers or codes as cells of the column's own type."""
         raise NotImplementedError

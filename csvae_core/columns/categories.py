@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
+import scipy
 
 from csvae_core.columns.base import Column, Ignored, Sample
 from csvae_core.columns.spellings import Spellings, Value
@@ -150,6 +150,13 @@ class Category(Column):
         indices, texts = parse.distinct(cells)
         return np.asarray(self.codes_of(texts)[indices])
 
+    def encode_cell(self, cell: object) -> int | None:
+        if type(cell) is not str:
+            if not isinstance(cell, str | int | float | np.integer | None):
+                return None
+            cell = "" if cell is None or cell != cell else as_text(cell)
+        return self.codes_by_spelling.get(cell) or self.code(cell)
+
     def decode(self, encoded: np.ndarray) -> pd.Series:
         cells = np.array([self.blank_word, None, *self.categories], dtype=object)[encoded]
         if self.dtype == "category":
@@ -256,7 +263,7 @@ def is_fair_to_keep(rows: np.ndarray, sample: Sample) -> np.ndarray:
     counts, totals = np.bincount(labels), np.bincount(labels, sample.table.weights)
     small = totals < _SMALL_CLASS * totals.max()
     shares = counts[small] / counts.sum()
-    chances = bdtrc(rows[:, small] - 1, rows.sum(axis=1, keepdims=True), shares)
+    chances = scipy.special.bdtrc(rows[:, small] - 1, rows.sum(axis=1, keepdims=True), shares)
     marks = (chances * chances.size < _CHANCE).any(axis=1)
     # A sample favours the small classes, so thin their rows to what a uniform one would have.
     strides = totals / counts

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+import scipy
 
 from csvae_core.columns.base import Sample
 from csvae_core.columns.categories import MAX_CATEGORIES
@@ -90,7 +90,9 @@ def acting_as_codes(values: np.ndarray, labels: np.ndarray) -> int:
     # The last factor makes the statistic's mean its degrees of freedom, even on few rows.
     statistic = (np.square(pairs - expected) / np.maximum(expected, 1e-9) * (1 - 1 / total)).sum()
     freedom = np.count_nonzero(by_class) - len(pairs)
-    differ = statistic > _OVERDISPERSION * freedom and chdtrc(freedom, statistic) < _CHANCE
+    differ = (
+        statistic > _OVERDISPERSION * freedom and scipy.special.chdtrc(freedom, statistic) < _CHANCE
+    )
     return len(distinct) if freedom >= MAX_CATEGORIES / 2 and differ else 0
 
 

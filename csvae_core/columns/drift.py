@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
+import scipy
 
 from csvae_core.columns.base import Column
 from csvae_core.columns.categories import BLANK
@@ -32,7 +32,10 @@ def is_far(counts: np.ndarray, rows: int, usual: np.ndarray) -> np.ndarray:
     """Whether so many odd cells among `rows` are far more than the `usual` rates explain."""
     far = counts > rows * (usual + _FAR * (1 - usual))
     if far.any():
-        far &= bdtrc(np.ceil(counts) - 1, rows, usual + _TOLERATED * (1 - usual)) < _CHANCE
+        far &= (
+            scipy.special.bdtrc(np.ceil(counts) - 1, rows, usual + _TOLERATED * (1 - usual))
+            < _CHANCE
+        )
     return np.asarray(far)
 
 

@@ -20,6 +20,7 @@ from csvae_core.tables.text import as_text, fold
 
 LARGEST = 1e30  # Leaves room to subtract two values in float32.
 _SLOTS_A_CODE = 20  # So that few share one.
+_PLAIN_NUMBERS = {int, np.float32, np.float64, np.int32, np.int64}
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,13 @@ class Number(Numeric):
             )
         return Notation(self.decimal_mark, self.delimiter).read(cells, evidence or Evidence())
 
+    def encode_cell(self, cell: object) -> float | None:
+        if type(cell) is float:
+            return cell
+        if type(cell) in _PLAIN_NUMBERS and abs(cell) < LARGEST:  # type: ignore[arg-type]
+            return float(cell)  # type: ignore[arg-type]
+        return np.nan if cell is None else None
+
     def decode(self, encoded: np.ndarray) -> pd.Series:
         values = self.within_range(encoded)
         values = values if self.decimals is None else values.round(self.decimals)
@@ -226,6 +234,11 @@ class Boolean(Numeric):
         if parse.holds_numbers(cells.dtype):  # As when such columns are copied in bulk.
             return cells.to_numpy(dtype=float, na_value=np.nan)
         return parse.booleans(cells)
+
+    def encode_cell(self, cell: object) -> float | None:
+        if isinstance(cell, bool | np.bool_):
+            return float(cell)
+        return np.nan if cell is None else None
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         return self.within_range(encoded).astype("boolean" if self.blank_rate else "bool")

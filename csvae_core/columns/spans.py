@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import fdtrc
+import scipy
 
 from csvae_core.tables.text import FEWEST_ROWS
 
@@ -57,4 +57,4 @@ def seasons_recur(days: np.ndarray, labels: np.ndarray, span: tuple[float, float
     if more == freedom:
         return False
     statistic = (without - with_seasons) / (more - freedom) / max(with_seasons / freedom, 1e-12)
-    return bool(fdtrc(more - freedom, freedom, statistic) < _CHANCE)
+    return bool(scipy.special.fdtrc(more - freedom, freedom, statistic) < _CHANCE)

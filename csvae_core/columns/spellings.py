@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc, xlogy
+import scipy
 
 from csvae_core.columns.base import Sample
 from csvae_core.tables import parse
@@ -126,5 +126,7 @@ def _differ(one: Value, other: Value) -> bool:
     counts = np.array([one.classes, other.classes])
     counts = counts[:, counts.any(axis=0)]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    statistic = 2 * xlogy(counts, counts / expected).sum()
-    return counts.shape[1] > 1 and bool(chdtrc(counts.shape[1] - 1, statistic) < _CHANCE)
+    statistic = 2 * scipy.special.xlogy(counts, counts / expected).sum()
+    return counts.shape[1] > 1 and bool(
+        scipy.special.chdtrc(counts.shape[1] - 1, statistic) < _CHANCE
+    )

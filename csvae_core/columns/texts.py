@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy
 from pyarrow import compute
-from scipy import sparse
 
 from csvae_core.columns.base import Column, Sample
 from csvae_core.columns.categories import (
@@ -20,8 +20,8 @@ from csvae_core.columns.categories import (
 )
 from csvae_core.columns.spellings import Spellings
 from csvae_core.tables import parse
-from csvae_core.tables.text import FEWEST_ROWS, fold
-from csvae_core.tables.words import spellings_of, split_words
+from csvae_core.tables.text import FEWEST_ROWS, as_text, fold
+from csvae_core.tables.words import ASCII_WORD, spellings_of, split_words
 
 NO_WORD, UNKNOWN_WORD, FIRST_WORD = 0, 1, 2
 MAX_WORDS = 30_000  # In a vocabulary, which has as many pairs.
@@ -115,6 +115,15 @@ class Text(Code):
         table[owners[is_read], places[is_read]] = found[is_read]
         return table
 
+    def word_ids_of_cell(self, cell: object) -> list[int]:
+        """One row of `word_ids`, without Arrow's cost for each call where the text is ASCII."""
+        text = "" if cell is None or cell != cell else as_text(cell)
+        words = (
+            ASCII_WORD.findall(text.lower()) if text.isascii() else split_words([text])[0].tolist()
+        )
+        ids = [self.ids_by_spelling.get(word, UNKNOWN_WORD) for word in words[: self.length]]
+        return ids + [NO_WORD] * (self.length - len(ids))
+
     def word_ids(self, cells: pd.Series) -> np.ndarray:
         indices, texts = parse.distinct(cells)
         return np.asarray(self.word_ids_of(texts)[indices])
@@ -148,14 +157,16 @@ class _TextRows:
         labels = np.zeros(len(indices), int) if sample.table.labels is None else sample.table.labels
         shape = (len(is_filled), labels.max() + 1)
         self._sample = sample
-        self._rows = sparse.csr_array((is_filled[indices].astype(int), (indices, labels)), shape)
+        self._rows = scipy.sparse.csr_array(
+            (is_filled[indices].astype(int), (indices, labels)), shape
+        )
         self.rows = self._rows.sum(axis=1)
 
     def common(self, items: np.ndarray, owners: np.ndarray) -> np.ndarray:
         """The items that enough rows have, commonest first. `owners` are their texts."""
         places, distinct = pd.factorize(items, sort=True)
         shape = (len(distinct), len(self.rows))
-        is_in = sparse.csr_array((np.ones(len(items), bool), (places, owners)), shape)
+        is_in = scipy.sparse.csr_array((np.ones(len(items), bool), (places, owners)), shape)
         by_class = is_in.astype(int) @ self._rows
         totals = by_class.sum(axis=1)
         kept = np.flatnonzero(totals >= FEWEST_ROWS)

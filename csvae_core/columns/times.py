@@ -3,7 +3,7 @@
 import re
 import zoneinfo
 from dataclasses import asdict, dataclass, replace
-from datetime import timezone
+from datetime import datetime, timedelta, timezone
 from typing import Self
 
 import numpy as np
@@ -15,13 +15,15 @@ from csvae_core.columns.spans import REAL_DAYS, seasons_recur, without_stand_ins
 from csvae_core.errors import warn
 from csvae_core.tables import parse
 from csvae_core.tables.blur import blurred_range
-from csvae_core.tables.dates import Calendar, century_around, looks_like_date
+from csvae_core.tables.dates import Calendar, century_around, days_since_1970, looks_like_date
 from csvae_core.tables.parse import Evidence
 
 _MICROSECONDS = {"D": 86_400e6, "h": 3600e6, "min": 60e6, "s": 1e6, "ms": 1e3, "us": 1}
 _PERIODS = (0.125, 1.0, 7.0, 28.0)
 _FEWEST_PERIODS, _ROWS_A_PERIOD = 20, 15
 _DURATION = re.compile(r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")  # As pandas writes it.
+_PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][0-2]\d:\d\d(?::\d\d)?)?", re.ASCII)
+_EPOCH, _DAY = datetime(1970, 1, 1), timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,18 @@ class Date(Timed):
             )
         calendar = Calendar(self.day_first, self.last_year, self.year_first)
         return calendar.read(cells, from_file=from_file)
+
+    def encode_cell(self, cell: object) -> float | None:
+        if isinstance(cell, str) and _PLAIN_DATE.fullmatch(cell):
+            try:
+                return (datetime.fromisoformat(cell) - _EPOCH) / _DAY
+            except ValueError:
+                return None
+        if isinstance(cell, pd.Timestamp) and (cell.tz or self.zone in (None, "UTC")):
+            return float(days_since_1970(cell.asm8))
+        if type(cell) is datetime:
+            return self.encode_cell(pd.Timestamp(cell))
+        return np.nan if cell is None or cell is pd.NaT else None
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         moments = pd.Series(self._microseconds(encoded).astype("datetime64[us]"))

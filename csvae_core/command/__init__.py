@@ -2,12 +2,9 @@
 
 import os
 import sys
-import tempfile
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from importlib import import_module
+from collections.abc import Callable, Sequence
 
 from csvae_core.command.parser import USER_ERROR, build_parser
 from csvae_core.command.signals import Terminated, stopping_cleanly
@@ -19,24 +16,11 @@ _SIGNALLED = 128  # Shells add this to the number of the signal that ended a pro
 _HOMES = {
     "costs": "csvae_core.command.costs",
     "describe": "csvae_core.command.describe",
+    "predict": "csvae_core.command.predict",
     "demo": "keras_csvae.commands.demo",
     **dict.fromkeys(["fit", "evaluate", "tune"], "keras_csvae.commands.train"),
-    **dict.fromkeys(["predict", "generate", "export", "monitor"], "keras_csvae.commands.use"),
+    **dict.fromkeys(["generate", "export", "monitor"], "keras_csvae.commands.use"),
 }
-
-
-@contextmanager
-def _native_notices_hidden() -> Iterator[None]:
-    """TensorFlow writes some start-up notices before it reads its own log level."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    saved = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
 
 
 def _say(kind: str, message: object) -> None:
@@ -44,11 +28,9 @@ def _say(kind: str, message: object) -> None:
 
 
 def _run(arguments: Namespace) -> int:
+    from csvae_core.command.loading import import_quietly
     from csvae_core.errors import DataWarning, DivergedError, ExportError, InputError
 
-    with _native_notices_hidden():
-        home = import_module(_HOMES[arguments.command])
-    command: Callable[[Namespace], int | None] = getattr(home, arguments.command)
     said: set[str] = set()
 
     def note(message: Warning | str, category: type[Warning], *place: object) -> None:
@@ -57,6 +39,8 @@ def _run(arguments: Namespace) -> int:
             _say("note", message)
 
     try:
+        home = import_quietly(_HOMES[arguments.command], f"The command {arguments.command!r}")
+        command: Callable[[Namespace], int | None] = getattr(home, arguments.command)
         with warnings.catch_warnings(action="always", category=DataWarning):
             warnings.showwarning = note  # type: ignore[assignment]
             status = command(arguments)

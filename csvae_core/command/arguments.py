@@ -7,15 +7,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
+from csvae_core.column_costs import column_cost
 from csvae_core.command.parser import DECLARED_KINDS
-from csvae_core.costs import PRESETS, CostMatrix
+from csvae_core.costs import PRESETS
 from csvae_core.errors import InputError
 from csvae_core.files import check_destination
-from csvae_core.tables import parse
-from csvae_core.tables.frames import take_column
+from csvae_core.policy import Policy
+from csvae_core.policy_file import limit_from
 from csvae_core.tables.labels import class_indices
 from csvae_core.tables.read import TableFile
 from csvae_core.tables.write import writer_for
@@ -74,41 +72,41 @@ def check_other_ending(path: str | None, content: str) -> None:
         raise InputError(f"{path} would hold {content}, which its ending does not name. Change it.")
 
 
-def read_costs(arguments: Namespace) -> CostMatrix | str | None:
-    """The --costs argument as a matrix or a preset; None if it was left out."""
-    if arguments.costs is None or (
-        arguments.costs in PRESETS and not Path(arguments.costs).exists()
-    ):
-        return arguments.costs
-    return CostMatrix.from_file(
-        arguments.costs, alpha=arguments.level_step, low=arguments.level_low
+def read_costs(arguments: Namespace) -> Policy | None:
+    """The --costs argument; None if it was left out."""
+    if arguments.costs is None:
+        return None
+    if arguments.costs in PRESETS and not Path(arguments.costs).exists():
+        return Policy(arguments.costs)
+    return Policy.from_file(arguments.costs, alpha=arguments.level_step, low=arguments.level_low)
+
+
+def with_options(policy: Policy, arguments: Namespace) -> Policy:
+    """A policy, with each part that an option gives in place of its own.
+
+    With --row-cost, it must know its classes.
+    """
+    actions = {
+        name: cost if column_cost(cost) else float(limit_from(cost, "--action"))
+        for name, cost in arguments.action
+    }
+    capacity, prevalence = (
+        {name: limit_from(text, f"--{option}") for name, text in getattr(arguments, option)}
+        for option in ("capacity", "prevalence")
+    )
+    return policy.but(
+        costs=_with_row_costs(policy, arguments.row_cost) if arguments.row_cost else None,
+        actions=actions or None,
+        capacity=capacity or None,
+        per=arguments.per or None,
+        fill=arguments.fill or None,
+        prevalence=prevalence or None,
     )
 
 
-def with_row_costs(
-    costs: CostMatrix, row_costs: list[list[str]], frame: pd.DataFrame
-) -> np.ndarray:
-    """The matrix as [rows or 1, true, answer], with each --row-cost cell taken from its column."""
-    if not row_costs:
-        return costs.values[None]
-    table = np.tile(costs.values, (len(frame), 1, 1))
-    columns = [take_column(frame, name)[1] for *_, name in row_costs]
-    mark = parse.decimal_mark(columns)
-    for (true, answer, _), cells in zip(row_costs, columns, strict=True):
-        values = parse.numbers(cells, mark)
-        if not np.isfinite(values).all():
-            raise InputError(
-                f"Column {cells.name!r}, row "
-                f"{cells.index[np.isfinite(values).argmin()]}, has no cost."
-            )
-        row, column = class_indices([true, answer], costs.classes, "The --row-cost arguments")
-        table[:, row, column] = values
-    return table
-
-
-def amount(option: str, text: str) -> float:
-    """A count such as 100, or a number such as 0.05 or 5%."""
-    value = parse.number(text)
-    if value is None or not np.isfinite(value):
-        raise InputError(f"{option} needs a number, not {text!r}.")
-    return int(text) if text.isdecimal() else value
+def _with_row_costs(policy: Policy, row_costs: list[list[str]]) -> dict[Any, dict[Any, Any]]:
+    costs, classes = policy.as_dict(), policy.classes.tolist()
+    for true, answer, name in row_costs:
+        row, column = class_indices([true, answer], policy.classes, "The --row-cost arguments")
+        costs[classes[row]][classes[column]] = name if column_cost(name) else f"`{name}`"
+    return costs

@@ -8,6 +8,7 @@ from csvae_core.terminal import printable
 USER_ERROR = 2
 # Each is an option; the last one wins.
 DECLARED_KINDS = ("category", "code", "text", "number", "date", "ignore")
+POLICY_OPTIONS = ("costs", "row_cost", "action", "capacity", "prevalence", "per", "fill")
 _KIND_HELP = {
     "code": "read this column as codes, such as customers or products",
     "text": "read this column as free text",
@@ -58,17 +59,48 @@ def _add_kinds(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def _add_costs(parser: argparse.ArgumentParser, default: str) -> None:
-    parser.add_argument(
+def _add_policy(parser: argparse.ArgumentParser, default: str) -> None:
+    group = parser.add_argument_group("the policy")
+    group.add_argument(
         "--costs",
         metavar="FILE",
-        help="a grid of numbers or of low/medium/high, true classes as rows; "
-        f"or balanced or equal (default: {default})",
+        help="a grid of numbers, columns or low/medium/high, true classes as rows, with any "
+        f"actions and capacities; or balanced or equal (default: {default})",
     )
-    _add_level_prices(parser)
+    _add_level_prices(group)
+    repeatable = {
+        "--row-cost": (
+            ("TRUE", "ANSWER", "COL"),
+            "take this cost from a column, row by row. Other cells come from --costs or the "
+            "model, or else are 0 and 1",
+        ),
+        "--action": (("NAME", "COST"), "an answer that is not a class, such as review"),
+        "--capacity": (
+            ("ANSWER", "LIMIT"),
+            "at most this many rows (100) or this share (5%%) get the answer",
+        ),
+        "--prevalence": (("CLASS", "SHARE"), "a class's share now, if it differs from training"),
+    }
+    for option, (words, purpose) in repeatable.items():
+        group.add_argument(
+            option,
+            nargs=len(words),
+            action="append",
+            default=[],
+            metavar=words,
+            help=f"{purpose}; repeatable",
+        )
+    group.add_argument(
+        "--per",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="a capacity holds for each value of this column, or each day of a date; repeatable",
+    )
+    group.add_argument("--fill", action="store_true", help="use the whole capacity, even at a loss")
 
 
-def _add_level_prices(parser: argparse.ArgumentParser) -> None:
+def _add_level_prices(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--level-low",
         type=float,
@@ -85,22 +117,10 @@ def _add_level_prices(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_row_costs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--row-cost",
-        nargs=3,
-        action="append",
-        default=[],
-        metavar=("TRUE", "ANSWER", "COL"),
-        help="take this cost from a column, row by row; repeatable. "
-        "Other cells come from --costs or the model, or else are 0 and 1",
-    )
-
-
 def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote-sdae") -> None:
     _add_data(parser)
     parser.add_argument("--target", required=True, metavar="COL", help="the column of labels")
-    _add_costs(parser, "balanced")
+    _add_policy(parser, "balanced")
     choices = None if ".keras" in models else models.split("|")
     parser.add_argument(
         "--model", default="csvae", choices=choices, metavar=models, help="default: csvae"
@@ -161,37 +181,10 @@ def build_parser() -> argparse.ArgumentParser:
         "-o", "--output", required=True, metavar="MODEL", help="the .keras file to write"
     )
 
-    predict = command("predict", "write each row's decision and probabilities", model=True)
+    predict = command("predict", "write each row's decision, probabilities, saving and rank")
+    predict.add_argument("model", metavar="MODEL", help="an .onnx or a .keras file")
     _add_data(predict)
-    _add_costs(predict, "the model's")
-    _add_row_costs(predict)
-    predict.add_argument(
-        "--action",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("NAME", "COST"),
-        help="an answer that is not a class, such as review; repeatable",
-    )
-    predict.add_argument(
-        "--capacity",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("ANSWER", "LIMIT"),
-        help="at most this many rows (100) or this share (5%%) get the answer; repeatable",
-    )
-    predict.add_argument(
-        "--fill", action="store_true", help="use the whole capacity, even at a loss"
-    )
-    predict.add_argument(
-        "--prevalence",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("CLASS", "SHARE"),
-        help="a class's share now, if it differs from training; repeatable",
-    )
+    _add_policy(predict, "the model's")
     predict.add_argument(
         "--keep",
         action="append",
@@ -206,7 +199,6 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "cross-validate a model, or score a saved one on a test file")
     _add_training(evaluate, models="csvae|smote-sdae|FILE.keras")
-    _add_row_costs(evaluate)
     evaluate.add_argument("--folds", type=int, default=5, metavar="N", help="default: 5")
     evaluate.add_argument("--repeats", type=int, default=1, metavar="N", help="default: 1")
     evaluate.add_argument("--no-baseline", action="store_true", help="skip the boosted trees")
@@ -263,12 +255,25 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_reading(export)
     export.add_argument("--codes", action="store_true", help="take integer codes in place of text")
+    export.add_argument(
+        "--inputs",
+        choices=["packed", "columns"],
+        default="packed",
+        help="columns gives the file an input for each column, by name (default: packed)",
+    )
+    export.add_argument(
+        "--costs-input",
+        choices=["matrix", "rows"],
+        help="make the file require costs with each call: one matrix, or one for each row",
+    )
+    _add_policy(export, "the model's")
     export.add_argument("-o", "--output", required=True, metavar="PATH")
 
     monitor = command(
         "monitor", "compare a batch with training; the exit status is 1 on drift", model=True
     )
     _add_data(monitor)
+    _add_policy(monitor, "the model's")
     monitor.add_argument("--target", metavar="COL", help="the labels, if the batch has them")
     monitor.add_argument("--json", action="store_true", help="print JSON")
 

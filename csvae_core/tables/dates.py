@@ -39,6 +39,7 @@ _STATE_ORDER = (
     "frame's column with pd.to_datetime(format=...), or write dates as 2024-01-31."
 )
 _SECONDS_A_DAY = 86_400
+_EPOCH, _DAY = np.datetime64(0, "s"), np.timedelta64(1, "D")
 _YEARS_AHEAD = 10  # Two-digit years may centre this far in the future, as expiry dates do.
 _BIRTH = re.compile(r"birth|born|(?<![a-z])dob(?![a-z])", re.IGNORECASE)
 
@@ -184,8 +185,9 @@ class Calendar:
     def read(self, column: pd.Series, *, from_file: bool = False) -> np.ndarray:
         """Days since 1970. Where training showed no order, only a text file may show its own."""
         if column.dtype.kind == "M":
-            elapsed = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
-            return (elapsed / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
+            if not isinstance(column.dtype, np.dtype):
+                column = pd.to_datetime(column, utc=True).dt.tz_localize(None)
+            return days_since_1970(column.to_numpy(f"datetime64[{column.dt.unit}]"))
         if (quick := _plain_dates(column)) is not None:
             return quick
         indices, texts = distinct(column)
@@ -223,7 +225,12 @@ def _plain_dates(column: pd.Series) -> np.ndarray | None:
         moments = np.asarray(cells.cast(pa.timestamp("us")))
     except pa.ArrowException:
         return None
-    return np.asarray((moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+    return days_since_1970(moments)
+
+
+def days_since_1970(moments: np.ndarray | np.datetime64) -> np.ndarray:
+    """In the moments' own unit: pandas would take nanoseconds, which overflow by the year 2262."""
+    return np.asarray((moments - _EPOCH) / _DAY)
 
 
 def nearest_compact_dates(numbers: np.ndarray) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from csvae_core.errors import InputError, listing
 from csvae_core.tables.align import aligned, row_index
@@ -18,13 +18,14 @@ Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
 
 MAX_COLUMNS = 10_000
 MAX_SPARSE_CELLS = 250_000_000
+_FEW_ROWS = 16
 
 
 def as_frame(x: Any) -> pd.DataFrame:
     """A pandas view of a frame, array, dict of columns, list of records or sparse matrix."""
     if isinstance(x, pd.DataFrame):
         frame = x
-    elif sparse.issparse(x):
+    elif hasattr(x, "toarray") and scipy.sparse.issparse(x):
         if x.shape[0] * x.shape[-1] > MAX_SPARSE_CELLS:
             raise InputError(
                 f"A sparse matrix is made dense, up to {MAX_SPARSE_CELLS:,} cells; this one has "
@@ -45,6 +46,18 @@ def as_frame(x: Any) -> pd.DataFrame:
         repeated = frame.columns[frame.columns.duplicated()].unique()
         raise InputError(f"Columns are matched by name, and {listing(repeated)} appears twice.")
     return frame
+
+
+def few_records(x: Any) -> list[Mapping[Any, object]] | None:
+    """A table's rows as dicts, if they are so few that pandas' cost for each column would rule."""
+    if isinstance(x, dict):
+        return [x]  # If its values are columns, they will not pass for cells.
+    if isinstance(x, list):
+        return x if len(x) <= _FEW_ROWS and all(isinstance(row, dict) for row in x) else None
+    if isinstance(x, pd.DataFrame) and len(x) <= _FEW_ROWS and x.columns.is_unique:
+        names = x.columns.tolist()
+        return [dict(zip(names, row, strict=True)) for row in x.to_numpy(object).tolist()]
+    return None
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:

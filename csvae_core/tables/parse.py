@@ -244,7 +244,8 @@ def booleans(column: pd.Series) -> np.ndarray:
 def durations(column: pd.Series) -> np.ndarray:
     """Lengths of time in days. A bare number is refused, since it has no unit."""
     if column.dtype.kind == "m":
-        return (column / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
+        lengths = column.to_numpy(f"timedelta64[{column.dt.unit}]", na_value=np.timedelta64("NaT"))
+        return np.asarray(lengths / np.timedelta64(1, "D"))  # In nanoseconds it could overflow.
     indices, texts = distinct(column)
     spelt = pd.Series([text if number(text) is None else None for text in texts], dtype=object)
     days = durations(pd.to_timedelta(spelt, errors="coerce"))

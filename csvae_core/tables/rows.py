@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,20 +25,19 @@ class Rows:
     groups: np.ndarray  # int32 [rows], or -1 where rows are independent
     words: np.ndarray  # int32 [rows, the lengths of the free-text columns added up]
     parents: np.ndarray  # int32 [rows], the real row that a resampler made each from, or -1
+    amounts: np.ndarray  # float32 [rows, the columns that a policy's costs name], where needed
 
     @classmethod
     def of(cls, numeric: np.ndarray, codes: np.ndarray, **known: np.ndarray | None) -> "Rows":
-        fill = {"labels": np.int32(0), "weights": np.float32(1)}
-        fill |= {"groups": np.int32(-1), "parents": np.int32(-1)}
-        filled = {k: np.broadcast_to(v, len(codes)) for k, v in fill.items()}
-        no_words = np.empty((len(codes), 0), np.int32)
-        rows = cls(numeric, codes, words=no_words, **filled)
-        return replace(rows, **{k: v for k, v in known.items() if v is not None})
+        given = {name: array for name, array in known.items() if array is not None}
+        return cls(numeric, codes, **_unknown(len(codes)) | given)
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
+        if len({part.amounts.shape[1] for part in parts}) > 1:  # Made rows have none.
+            parts = [replace(part, amounts=part.amounts[:, :0]) for part in parts]
         return cls(*map(np.concatenate, zip(*(part.arrays() for part in parts), strict=True)))
 
     def arrays(self) -> list[np.ndarray]:
@@ -60,3 +60,14 @@ class Rows:
 
     def __getitem__(self, index: Any) -> "Rows":
         return Rows(*(array[index] for array in self.arrays()))
+
+
+@lru_cache(16)
+def _unknown(rows: int) -> dict[str, np.ndarray]:
+    """What rows have until more is known. These arrays take no memory, and cannot be written."""
+    fill = {"labels": np.int32(0), "weights": np.float32(1)}
+    fill |= {"groups": np.int32(-1), "parents": np.int32(-1)}
+    return {name: np.broadcast_to(value, rows) for name, value in fill.items()} | {
+        "words": np.empty((rows, 0), np.int32),
+        "amounts": np.empty((rows, 0), np.float32),
+    }

@@ -1,5 +1,6 @@
 """Splitting free text into words, by RE2 patterns that other runtimes can apply alike."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ UNSPACED = rf"[{_SCRIPTS}]\p{{M}}*"
 SEPARATORS = rf"[^\p{{L}}\p{{M}}\p{{N}}{_SCRIPTS}]+"
 # The same rule, for a runtime that finds words instead of splitting at what lies between them.
 WORD = rf"{UNSPACED}|(?:[^\P{{L}}{_SCRIPTS}]|[^\P{{M}}{_SCRIPTS}]|[^\P{{N}}{_SCRIPTS}])+"
+ASCII_WORD = re.compile("[a-z0-9]+")  # All that is left of it for ASCII in lower case.
 
 
 def split_words(texts: Sequence[str]) -> tuple[pa.Array, np.ndarray]:

@@ -1,6 +1,5 @@
 """The whole path on real data that scikit-learn bundles."""
 
-import json
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -10,11 +9,11 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 from csvae_core.costs import CostMatrix
+from csvae_core.scorer import Scorer
 from csvae_core.terminal import say
 from keras_csvae.estimators import CSVAEClassifier
 from keras_csvae.evaluation.validate import score
 from keras_csvae.export import to_onnx
-from keras_csvae.export.runtime import open_session
 
 
 def demo(arguments: Namespace) -> None:
@@ -34,12 +33,9 @@ def demo(arguments: Namespace) -> None:
         folder = Path(arguments.directory or scratch)
         folder.mkdir(parents=True, exist_ok=True)
         classifier.model_.save(folder / "demo.keras")
-        session = open_session(to_onnx(classifier, folder / "demo.onnx").path)
-    card = json.loads(session.get_modelmeta().custom_metadata_map["keras_csvae"])
-    feed = {"numeric": X_test[card["numeric"]].to_numpy(np.float32)}
-    probabilities, decisions = session.run(["probabilities", "decision"], feed)
-    agreed = np.sum(np.array(card["classes"])[decisions] == classifier.predict(X_test))
-    gap = np.abs(probabilities - classifier.predict_proba(X_test)).max()
+        scorer = Scorer(to_onnx(classifier, folder / "demo.onnx").path)
+    agreed = np.sum(scorer.decide(X_test) == classifier.predict(X_test))
+    gap = np.abs(scorer.predict_proba(X_test) - classifier.predict_proba(X_test)).max()
     print(
         f"Exported to ONNX. onnxruntime gives Python's decision on {agreed} of "
         f"{len(X_test)} test rows,"

@@ -20,15 +20,17 @@ from csvae_core.command.arguments import (
     data_file,
     declared_kinds,
     read_costs,
-    reading_options,
-    with_row_costs,
+    with_options,
 )
-from csvae_core.costs import Costs, resolve_costs
+from csvae_core.command.parser import POLICY_OPTIONS
+from csvae_core.command.predict import policy_of
 from csvae_core.errors import InputError, check_choice
+from csvae_core.policy import Policy, lasting
 from csvae_core.progress import progress_bar
 from csvae_core.tables import parse
 from csvae_core.tables.frames import take_column
-from csvae_core.tables.labels import typed_labels
+from csvae_core.tables.labels import as_labels, class_indices, find_classes, typed_labels
+from csvae_core.tables.read import TableFile
 from csvae_core.tables.text import fold
 from csvae_core.tables.write import write_table
 from csvae_core.terminal import say, show
@@ -41,11 +43,21 @@ from keras_csvae.models.saving import check_model_path
 _ESTIMATORS = {"csvae": CSVAEClassifier, "smote-sdae": SMOTESDAEClassifier}
 
 
-def _estimator(arguments: Namespace) -> TableEstimator:
+def _policy(arguments: Namespace, file: TableFile) -> Policy:
+    """That of --costs, with the changes that options make."""
+    policy = read_costs(arguments) or Policy("equal" if arguments.row_cost else "balanced")
+    if arguments.row_cost and isinstance(policy.costs, str):  # A preset's cells need the labels.
+        labels = np.concatenate([as_labels(own) for _, own in LabelledFile(file, arguments.target)])
+        classes = find_classes(labels)
+        policy = policy.for_classes(classes, np.bincount(class_indices(labels, classes)))
+    return with_options(policy, arguments)
+
+
+def _estimator(arguments: Namespace, file: TableFile) -> TableEstimator:
     check_choice("--model, unless a .keras file,", arguments.model, _ESTIMATORS)
     kinds = declared_kinds(arguments)
     estimator = _ESTIMATORS[arguments.model](
-        read_costs(arguments) or "balanced", random_state=arguments.seed, columns=kinds or None
+        lasting(_policy(arguments, file)), random_state=arguments.seed, columns=kinds or None
     )
     estimator.set_params(time_limit=arguments.time_limit)
     for name, _, text in (setting.partition("=") for setting in arguments.set):
@@ -60,9 +72,11 @@ def _estimator(arguments: Namespace) -> TableEstimator:
     return estimator
 
 
-def _labelled(arguments: Namespace) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
+def _labelled(
+    arguments: Namespace, file: TableFile
+) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
     """The features, the labels, and the weights, groups and times that were named."""
-    table = data_file(arguments).read()
+    table = file.read()
     frame, target = take_column(table, arguments.target)
     extras: dict[str, Any] = {}
     for key, name in (
@@ -96,7 +110,8 @@ class _Progress(keras.callbacks.Callback):
 def fit(arguments: Namespace) -> None:
     check_outputs(arguments, "output")
     check_model_path(arguments.output)
-    estimator, callbacks = _estimator(arguments), [_Progress()]
+    file = data_file(arguments)
+    estimator, callbacks = _estimator(arguments, file), [_Progress()]
     if arguments.checkpoint:
         folder = _checkpoint_folder(arguments, estimator)
         callbacks.append(
@@ -105,10 +120,9 @@ def fit(arguments: Namespace) -> None:
             )
         )
     if arguments.weight is arguments.group is arguments.time is None:
-        file = LabelledFile(arguments.data, arguments.target, **reading_options(arguments))
-        estimator.fit(file, None, callbacks=callbacks)
+        estimator.fit(LabelledFile(file, arguments.target), None, callbacks=callbacks)
     else:
-        frame, labels, extras = _labelled(arguments)
+        frame, labels, extras = _labelled(arguments, file)
         groups = Experiment(frame, labels, **extras, find_copies=False).inner_groups(
             np.arange(len(frame))
         )
@@ -137,11 +151,13 @@ def _checkpoint_folder(arguments: Namespace, estimator: TableEstimator) -> Path:
 def _save(model: TableClassifier, path: str) -> None:
     model.save(path)
     summary, schema = model.training_summary or {}, model.schema
-    grid = model.cost_matrix.to_frame().rename_axis(index=None, columns=None)
+    grid = model.pricing.to_frame().rename_axis(index=None, columns=None)
     kinds = Counter(column.kind for column in schema.used)
     counted = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
     say(f"Trained on {summary['rows']:,} rows. Columns: {counted}.")
     say(f"Costs, with true classes as rows:\n{grid.to_string(float_format='{:.4g}'.format)}")
+    for remark in model.policy.remarks():
+        say(remark)
     if "oof_cost" in summary:
         say(
             f"Out of fold, at epoch {summary['best_epoch']}: "
@@ -159,27 +175,13 @@ def evaluate(arguments: Namespace) -> None:
     saved = (
         load_model(arguments.model, compile=False) if arguments.model.endswith(".keras") else None
     )
-    estimator = None if saved else _estimator(arguments)
-    frame, labels, extras = _labelled(arguments)
-    costs: Costs | None = read_costs(arguments)
-    if arguments.row_cost:
-        table = Experiment(
-            frame,
-            labels,
-            extras.get("sample_weight"),
-            classes=saved and saved.classes,
-            find_copies=False,
-        )
-        matrix = resolve_costs(
-            costs or (saved.costs if saved else "equal"), table.classes, table.totals
-        )
-        costs = with_row_costs(matrix, arguments.row_cost, frame)
-        if not saved:  # A cost such as the amount lost may be known only afterwards.
-            frame = frame.drop(
-                columns=list({take_column(frame, name)[1].name for *_, name in arguments.row_cost})
-            )
+    file = data_file(arguments)
+    estimator = None if saved else _estimator(arguments, file)
+    frame, labels, extras = _labelled(arguments, file)
     if saved:
         extras.pop("times", None)
+        is_given = any(getattr(arguments, option) for option in POLICY_OPTIONS)
+        costs = policy_of(arguments, saved) if is_given else None
         report = score(saved, frame, labels, costs=costs, **extras)
     else:
         folds = {
@@ -191,7 +193,6 @@ def evaluate(arguments: Namespace) -> None:
             estimator,
             frame,
             labels,
-            costs=costs,
             baseline=not arguments.no_baseline,
             verbose=True,
             **folds,
@@ -215,8 +216,9 @@ def tune(arguments: Namespace) -> None:
         check_choice(
             "The ending of --plot", Path(arguments.plot).suffix.lower(), (".png", ".svg", ".pdf")
         )
-    estimator = _estimator(arguments)
-    frame, labels, extras = _labelled(arguments)
+    file = data_file(arguments)
+    estimator = _estimator(arguments, file)
+    frame, labels, extras = _labelled(arguments, file)
     options = {"max_trials": arguments.trials, "cv": arguments.folds, "space": arguments.search}
     options |= {
         name: getattr(arguments, name) for name in ("directory", "objective", "learn_costs")

@@ -16,6 +16,7 @@ from csvae_core.chunks import Chunk, batches, chunk_reader
 from csvae_core.copies import chance_matches, find_originals, hash_rows, holds_ids
 from csvae_core.errors import InputError
 from csvae_core.families import find_families
+from csvae_core.policy import Policy
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import MAX_CLASSES, find_classes
 from csvae_core.tables.rows import Rows
@@ -128,11 +129,13 @@ class Blocks:
             has the weight of them all, unless a pipeline made them.
         statistics: how many a row will be given in training. A block may hold four times as many
             of those as of cells, since it keeps fewer copies of them.
+        policy: the rows keep the columns that its costs name.
 
     Attributes:
         counts: the rows of each class.
         totals: their weight.
         copies: the rows of each class that were merged into others.
+        mean_amounts: those columns' means, [classes, columns].
     """
 
     def __init__(
@@ -144,6 +147,7 @@ class Blocks:
         *,
         merge_copies: bool = False,
         statistics: int = 0,
+        policy: Policy | None = None,
     ) -> None:
         width = len(schema.used) + schema.words
         self._count = math.ceil(
@@ -154,16 +158,18 @@ class Blocks:
         self._weights: np.ndarray | None = None  # Of every row, once some have been merged away.
         self._random, parts, compared = np.random.default_rng(seed), [], None
         for chunk in source.read():
-            rows = chunk.encode(schema, classes)
+            rows = chunk.encode(schema, classes, policy)
             homes = self._random.integers(self._count, size=len(rows), dtype=np.uint16)
             compared = compared or _columns_without_ids(rows, schema)
             hashes = cell_hashes(rows, compared) if merge_copies else np.empty(0, np.uint64)
-            parts.append((homes, rows.labels, rows.weights, hashes))
+            parts.append((homes, rows.labels, rows.weights, hashes, rows.amounts))
             if self._folder is None:
                 self.whole = rows
             else:
                 self._write(rows, homes)
-        self._homes, labels, weights, hashes = map(np.concatenate, zip(*parts, strict=True))
+        self._homes, labels, weights, hashes, amounts = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
         given = np.bincount(labels, minlength=len(classes))
         if merge_copies and compared:
             originals = find_originals(hashes, labels, partial(self._chance, compared))
@@ -173,6 +179,10 @@ class Blocks:
         self.counts = np.bincount(labels[weights > 0], minlength=len(classes))
         self.totals = np.bincount(labels, weights, len(classes))
         self.copies = given - self.counts
+        self.mean_amounts = np.zeros((len(classes), amounts.shape[1]))
+        for means, column in zip(self.mean_amounts.T, amounts.T, strict=True):
+            sums = np.bincount(labels, weights * column, len(classes))
+            means[:] = sums / np.maximum(self.totals, 1e-30)
         self.cells = int(self.counts.sum()) * width
 
     def _chance(self, columns: list[int], rows: np.ndarray, matches: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from csvae_core.columns import learn_column
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number
 from csvae_core.families import Relatives
-from csvae_core.policy import Policy
+from csvae_core.policy import Policy, as_policy
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.labels import class_indices, find_classes
 from keras_csvae.engine.folds import group_folds
@@ -83,8 +83,9 @@ class Experiment:
     def sample_weight(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.table.weights is None else self.table.weights[rows]
 
-    def policy(self, costs: Costs) -> Policy:
-        return Policy(costs).for_classes(self.classes, self.totals).for_rows(self._index)
+    def policy(self, costs: Costs | Policy) -> Policy:
+        policy = as_policy(costs).for_classes(self.classes, self.totals)
+        return policy.for_rows(self._index).with_columns_of(self.table.frame)
 
     def outcomes(
         self,

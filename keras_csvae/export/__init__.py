@@ -1,5 +1,6 @@
 """ONNX files and SavedModels that have been checked against the model. Needs TensorFlow."""
 
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -21,7 +22,9 @@ from keras_csvae.export.saved_model import to_saved_model
 _WRITERS = {"onnx": to_onnx, "saved_model": to_saved_model, "tf_saved_model": to_saved_model}
 
 
-def in_format(model: Exportable, path: PathLike, format: str, **options: Any) -> Exported:
+def in_format(model: Exportable, path: PathLike, format: str | None, **options: Any) -> Exported:
+    """With no format, a name that ends in .onnx gets ONNX, and any other a SavedModel."""
+    format = format or ("onnx" if Path(path).suffix.lower() == ".onnx" else "saved_model")
     check_choice("format", format, _WRITERS)
     return _WRITERS[format](model, path, **options)
 

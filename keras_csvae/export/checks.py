@@ -1,20 +1,25 @@
 """Running a written file on awkward rows, and comparing it with the model."""
 
-import json
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
+from csvae_core.card import Card
 from csvae_core.columns.categories import UNSEEN
-from csvae_core.errors import ExportError
+from csvae_core.errors import DataWarning, ExportError
 from csvae_core.files import PathLike
-from csvae_core.policy import Policy
+from csvae_core.scorer import Scorer
+from csvae_core.tables.rows import Rows
+from csvae_core.tables.text import as_text
+from keras_csvae.export.column_inputs import feed_of
 from keras_csvae.export.graphs import Graph
-from keras_csvae.export.probes import probe_table
+from keras_csvae.export.probes import packed_feed, probe_frame
 from keras_csvae.layers.calendar import dates_of
 
 Arrays = dict[str, np.ndarray]
@@ -30,25 +35,33 @@ class Exported:
     largest_difference: float
 
 
-def sidecar(path: PathLike) -> Path:
-    return Path(f"{Path(path)}.json")
+def check(
+    graph: Graph, run: Callable[[Arrays], Arrays], path: PathLike, scorer: Scorer | None = None
+) -> Exported:
+    """Raise `ExportError` unless the written file answers raw rows as the model does.
 
-
-def description(graph: Graph) -> str:
-    return json.dumps(graph.describe(), ensure_ascii=False, indent=1)
-
-
-def check(graph: Graph, run: Callable[[Arrays], Arrays], path: PathLike) -> Exported:
-    """Raise `ExportError` unless `run`, which feeds the written file, answers as the model does."""
+    Args:
+        run: feeds the file its own inputs.
+        scorer: of the same file, where one can open it.
+    """
     random = np.random.default_rng(0)
-    compare = {
-        "classifier": _check_classifier,
-        "encoder": _check_encoder,
-        "generator": _check_generator,
-    }
-    with tf.device("CPU"):  # A GPU rounds the inputs of matrix products.
-        rows, difference = compare[graph.part](graph, run, random)
-    return Exported(Path(path), rows, difference)
+    # A GPU rounds the inputs of matrix products, and the probes are meant to look broken.
+    with tf.device("CPU"), warnings.catch_warnings(action="ignore", category=DataWarning):
+        if graph.part == "generator":
+            return Exported(Path(path), *_check_generator(graph, run, random))
+        frame = probe_frame(graph, random)
+        rows = graph.model.schema.encode(frame)
+        if graph.columns:
+            feed = feed_of(graph.columns, frame.rename(columns=as_text))
+        else:
+            feed = packed_feed(graph, Card.read(graph.describe()), frame)
+        if graph.part == "encoder":
+            return Exported(Path(path), len(rows), _check_encoder(graph, run(feed), rows))
+        probabilities = graph.model.predict_rows(rows)
+        gaps = [_check_classifier(graph, run, feed, frame, probabilities, random)]
+        if scorer is not None:
+            gaps.append(_check_scorer(graph, scorer, frame, probabilities))
+    return Exported(Path(path), len(rows), max(gaps))
 
 
 def _agree(name: str, found: np.ndarray, wanted: np.ndarray, tolerance: Any = 0.0) -> float:
@@ -65,48 +78,65 @@ def _agree(name: str, found: np.ndarray, wanted: np.ndarray, tolerance: Any = 0.
     return float(gaps.max(initial=0))
 
 
+def _check_scorer(
+    graph: Graph, scorer: Scorer, frame: pd.DataFrame, probabilities: np.ndarray
+) -> float:
+    found = scorer.predict_proba(frame)
+    largest = _agree("probabilities", found, probabilities, TOLERANCE)
+    _agree("probabilities", scorer.predict_proba(frame[-3:]), probabilities[-3:], TOLERANCE)
+    policy = graph.card.policy.for_table(frame, graph.model.schema)
+    is_same = scorer.decide(frame) == policy.decide(found)
+    _agree("decision", is_same.astype(int), np.ones(len(frame)))
+    return largest
+
+
 def _check_classifier(
-    graph: Graph, run: Callable[[Arrays], Arrays], random: np.random.Generator
-) -> tuple[int, float]:
-    model = graph.model
-    feed, rows = probe_table(graph, random)
-    probabilities, default = model.predict_rows(rows), graph.defaults["costs"]
-    oddities = {} if graph.is_compact else model.schema.oddities(rows)
-    counts = {name: cells.sum(axis=1) for name, cells in oddities.items()}
-    other = random.random((len(rows), *default.shape), np.float32)
-    trials: list[tuple[int, Arrays, np.ndarray]]
-    trials = [(size, {}, default[None]) for size in (0, 1, len(rows) // 2, len(rows))]
-    trials += [(7, {"costs": other[0]}, other[:1]), (len(rows), {"row_costs": other}, other)]
+    graph: Graph,
+    run: Callable[[Arrays], Arrays],
+    feed: Arrays,
+    frame: pd.DataFrame,
+    probabilities: np.ndarray,
+    random: np.random.Generator,
+) -> float:
+    schema = graph.model.schema
+    policy = replace(graph.card.policy, capacity=None, per=None).for_table(frame, schema)
+    table = np.broadcast_to(policy.table, (len(frame), *policy.table.shape[1:]))
+    constant: Arrays = {}
+    if graph.costs_input == "costs":
+        constant["costs"] = random.random(table.shape[1:], np.float32)
+        table = np.broadcast_to(constant["costs"], table.shape)
+    elif graph.costs_input == "row_costs":
+        other = random.random(table.shape, np.float32)
+        feed = feed | {"row_costs": np.where(other < 0.2, np.float32("nan"), other)}
+        table = np.where(other < 0.2, table, other)
+    expected = np.einsum("rt,rta->ra", policy.probabilities(probabilities), table)
+    # A prevalence multiplies an error in a probability, by as much as its ratios differ.
+    ratios = policy.prior_ratios
+    slack = 2 * TOLERANCE * ratios.max() / ratios.min() * np.abs(table).sum(axis=1).max(axis=1)
+    oddities = {} if graph.is_compact else schema.oddities(schema.encode(frame))
     largest = 0.0
-    for size, costs, table in trials:
-        found = run({name: cells[:size] for name, cells in feed.items()} | costs)
-        largest = max(
-            largest,
-            _agree("probabilities", found["probabilities"], probabilities[:size], TOLERANCE),
-        )
-        expected, slack = (
-            Policy(table).for_classes(model.classes).expected_costs(probabilities[:size]),
-            2 * TOLERANCE * np.abs(table).sum(axis=1).max(),
-        )
-        _agree("expected_costs", found["expected_costs"], expected, slack)
+    for size in (0, 1, len(frame) // 2, len(frame)):
+        found, part = run({k: v[:size] for k, v in feed.items()} | constant), slice(size)
+        gap = _agree("probabilities", found["probabilities"], probabilities[part], TOLERANCE)
+        largest = max(largest, gap)
+        _agree("expected_costs", found["expected_costs"], expected[part], slack[part, None])
         # Another decision is right only if it is tied with the cheapest.
-        chosen = np.take_along_axis(expected, found["decision"][:, None], axis=1)[:, 0]
-        _agree("decision", chosen, expected.min(axis=1), slack)
-        for name, wanted in counts.items():
-            _agree(name, found[name], wanted[:size])
-    return len(rows), largest
+        chosen = np.take_along_axis(expected[part], found["decision"][:, None], axis=1)[:, 0]
+        _agree("decision", chosen, expected[part].min(axis=1), slack[part])
+        for name, cells in oddities.items():
+            _agree(name, found[name], cells[part].sum(axis=1))
+        if graph.columns:
+            labels = np.array(list(map(as_text, policy.answers.tolist())))[found["decision"]]
+            _agree("label", (found["label"] == labels).astype(int), np.ones(size))
+    return largest
 
 
-def _check_encoder(
-    graph: Graph, run: Callable[[Arrays], Arrays], random: np.random.Generator
-) -> tuple[int, float]:
-    feed, rows = probe_table(graph, random)
-    found = run(feed)
+def _check_encoder(graph: Graph, found: Arrays, rows: Rows) -> float:
     wanted = {
         "latent": graph.model.infer(graph.model.latent_means, rows),
         "novelty": graph.model.infer(graph.model.member_errors, rows).mean(axis=1),
     }
-    return len(rows), max(
+    return max(
         _agree(name, found[name], own, 1e-4 * (1 + np.abs(own).max()))
         for name, own in wanted.items()
     )

@@ -14,7 +14,6 @@ from sklearn.neighbors import NearestNeighbors
 from csvae_core.columns.categories import FIRST_CATEGORY
 from csvae_core.columns.texts import NO_WORD, UNKNOWN_WORD
 from csvae_core.errors import InputError, check_number
-from csvae_core.policy import Policy
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import Table
 from csvae_core.tables.rows import Rows
@@ -87,7 +86,7 @@ def distil(
     check_number("steps", steps, 1, whole=True)
     check_number("Each size in hidden", list(hidden), 1, whole=True, many=True)
     random = np.random.default_rng(model.seed)
-    rows = model.schema.encode(x)
+    rows = model.schema.encode(x, amounts=model.pricing.amounts(x, model.schema))
     if len(rows) < 20:
         raise InputError(f"Distilling needs at least 20 typical rows; got {len(rows)}.")
     rows = rows[random.permutation(len(rows))[: 2 * _REAL_ROWS]]
@@ -100,10 +99,8 @@ def distil(
     _train_student(student, transfer_set, model.predict_rows(transfer_set), steps, random)
 
     full, compact = model.predict_rows(checked), student.predict_rows(checked)
-    decisions, pricing = (
-        [model.policy.choose(found) for found in (compact, full)],
-        Policy(model.costs),
-    )
+    policy, pricing = (p.with_amounts(checked.amounts) for p in (model.policy, model.pricing))
+    decisions = [policy.expected_costs(found).argmin(axis=1) for found in (compact, full)]
     prices = (
         pricing.expected_costs(full) if validation_data is None else pricing.prices(checked.labels)
     )
@@ -190,7 +187,8 @@ def _train_student(
 ) -> None:
     layout = Layout(student.trainable_weights, per_member=True)
     # Weigh rows by what a wrong decision there would cost, or rare classes would be neglected.
-    stakes = targets @ np.ptp(student.policy.table[0], axis=1)
+    costs = student.policy.table[0] if student.policy.is_matrix else student.cost_matrix.values
+    stakes = targets @ np.ptp(costs, axis=1)
     weighted = targets * (stakes / max(stakes.mean(), 1e-30))[:, None].astype(np.float32)
 
     def train(weights: Tensor, state: State, table: dict[str, Tensor], rows: Tensor) -> Any:

@@ -8,7 +8,6 @@ from pathlib import Path
 from csvae_core.errors import InputError, listing
 from csvae_core.files import PathLike, check_destination, replacing, sync
 from keras_csvae.engine import forks
-from keras_csvae.export.checks import description, sidecar
 from keras_csvae.export.graphs import Graph
 
 _DESCRIPTION_KEYS = {"format_version", "part", "classes", "numeric", "categorical", "costs"}
@@ -28,7 +27,7 @@ def replacing_export(
         foreign_files: of an existing `path`, whatever there no export wrote.
     """
     forks.refuse_stranded_child()
-    model, card = Path(path), sidecar(path)
+    model, card = Path(path), Path(f"{Path(path)}.json")
 
     def refuse_foreign_files() -> None:
         foreign = foreign_files(model) if model.exists() else []
@@ -44,7 +43,7 @@ def replacing_export(
     check_destination(model, folder=folder)
     with replacing(card) as card_draft, replacing(model, folder=folder) as draft:
         refuse_foreign_files()
-        card_draft.write_text(description(graph), encoding="utf-8")
+        card_draft.write_text(graph.describe(), encoding="utf-8")
         sync(card_draft)  # Now, so that a full disk cannot leave a new model with an old JSON.
         yield draft
         refuse_foreign_files()  # Some may have come in the meantime.

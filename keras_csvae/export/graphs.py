@@ -1,67 +1,83 @@
 """What an exported file computes, once text has become codes. Both formats trace these."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Literal, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from csvae_core.card import Card
 from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, UNSEEN
 from csvae_core.columns.texts import FIRST_WORD, Text
 from csvae_core.errors import InputError, check_choice
-from csvae_core.schema import Schema
 from csvae_core.tables.rows import CODES, NUMERIC, WORDS
-from csvae_core.tables.text import as_text
+from csvae_core.tables.text import as_text, find_names
 from csvae_core.tables.words import WORD
 from keras_csvae.engine import backend
 from keras_csvae.estimators import TableEstimator, keras_model_of
+from keras_csvae.export.column_inputs import ColumnInput, column_inputs
 from keras_csvae.export.compact import Distilled
 from keras_csvae.export.student import Student
 from keras_csvae.layers.inputs import centred
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.csvae import CSVAE
+from keras_csvae.models.policy_cost import expected_costs, with_prevalence
 
 Tensors = dict[str, tf.Tensor]
 Exportable: TypeAlias = TableClassifier | TableEstimator | Distilled
+CostsInput: TypeAlias = bool | Literal["rows"]
 PARTS = ("classifier", "encoder", "generator")
+_COST_INPUTS = {False: None, True: "costs", "rows": "row_costs"}
 
 
 @dataclass(frozen=True)
 class Graph:
     """One part of a model as a function of named tensors, with its weights as constants.
 
-    With `has_text`, each format turns the inputs or outputs `codes` and `words` into
-    `categorical` itself.
+    Attributes:
+        function: of `inputs`. A classifier's gives the probabilities, and `decide` the rest.
+        has_text: whether each format turns `codes` and `words` into `categorical` itself.
+        columns: if there are any, each format makes the other inputs out of these.
+        costs_input: the name of the costs that each call must bring, if any.
     """
 
     model: TableClassifier | Student
-    part: str
+    card: Card
     function: Callable[..., Tensors]
     inputs: dict[str, tf.TensorSpec]
-    defaults: dict[str, np.ndarray]  # For the inputs that may be left out.
     has_text: bool
+    columns: list[ColumnInput]
+    costs_input: str | None
+
+    @property
+    def part(self) -> str:
+        return self.card.part
 
     @property
     def is_compact(self) -> bool:
         return isinstance(self.model, Student)
 
-    def describe(self) -> dict[str, Any]:
+    def costs_spec(self, name: str | None) -> dict[str, tf.TensorSpec]:
+        """That of "costs" or "row_costs"; none for None."""
+        shape = self.card.policy.terms[0].shape[1:]
+        specs = {"costs": shape, "row_costs": (None, *shape)}
+        return {} if name is None else {name: tf.TensorSpec(specs[name], tf.float32, name)}
+
+    def decide(self, outputs: Tensors, given: Tensors) -> Tensors:
+        """The outputs of `function`, and for a classifier what its policy makes of them."""
+        if self.part != "classifier":
+            return outputs
+        return outputs | _decide(self.card, outputs["probabilities"], given)
+
+    def describe(self) -> str:
         """The JSON that goes in and beside the file."""
-        model, schema = self.model, self.model.schema
-        described = {
-            "format_version": 1,
-            "part": self.part,
-            "classes": model.classes.tolist(),
-            "numeric": [column.name for column in schema.numeric],
-            "categorical": [column.name for column in schema.categorical],
-            "costs": model.policy.table[0].tolist(),
-            "numeric_dtype": numeric_dtype(schema),
-            "kinds": [column.kind for column in schema.numeric],
-            "ranges": [[column.low, column.high] for column in schema.numeric],
-            "categories": [list(map(as_text, column.categories)) for column in schema.categorical],
-        }
+        described, schema = self.card.describe(), self.card.schema
+        described["costs_input"] = self.costs_input
+        if self.columns:
+            described["input_columns"] = {own.name: own.column for own in self.columns}
         if schema.texts and not self.has_text:
             described["word_pattern"] = WORD
             described["texts"] = [
@@ -75,7 +91,7 @@ class Graph:
             ]
         if self.part == "generator":
             described["noise"] = self.inputs["noise"].shape[1:].as_list()
-        return described
+        return json.dumps(described, ensure_ascii=False, indent=1, allow_nan=False)
 
     def spellings(self) -> list[list[str]]:
         """For each text column, the text of each code."""
@@ -85,13 +101,10 @@ class Graph:
         ]
 
 
-def numeric_dtype(schema: Schema) -> str:
-    """That of a file's `numeric`: float64 only if a column has more digits than float32 keeps."""
-    return "float64" if schema.offsets.any() else "float32"
-
-
-def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
-    check_choice("part", part, PARTS)
+def graph_of(
+    exportable: Exportable, part: str, text: bool, inputs: str, costs_input: CostsInput
+) -> Graph:
+    _check_options(part, text, inputs, costs_input)
     model = keras_model_of(exportable)
     if isinstance(model, TableClassifier):
         model.require_fitted("export")
@@ -103,22 +116,16 @@ def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
         )
     if part != "classifier" and not isinstance(model, CSVAE):
         raise InputError(f"Only a CSVAE has the part {part!r}.")
-    schema, classes = model.schema, len(model.classes)
-    inputs = {
-        "numeric": tf.TensorSpec((None, len(schema.numeric)), numeric_dtype(schema), "numeric"),
-        "codes": tf.TensorSpec((None, len(schema.categorical)), tf.int32, "codes"),
-        "words": tf.TensorSpec((None, schema.words), tf.int32, "words"),
+    schema = model.schema
+    card = Card(schema, model.policy, model.class_totals, part, inputs)
+    specs = {
+        name: tf.TensorSpec((None, cells.shape[1]), cells.dtype, name)
+        for name, cells in card.tensors(schema.no_rows()).items()
     }
-    inputs, defaults = {name: spec for name, spec in inputs.items() if spec.shape[1]}, {}
-    if part == "classifier":
-        inputs["costs"] = tf.TensorSpec((classes, classes), tf.float32, "costs")
-        inputs["row_costs"] = tf.TensorSpec((None, classes, classes), tf.float32, "row_costs")
-        defaults["costs"] = model.policy.table[0].astype(np.float32)
-        defaults["row_costs"] = np.full((1, classes, classes), np.nan, np.float32)
-    elif part == "generator":
+    if part == "generator":
         model.require_generator()
         shape = (None, model.members, model.generator.noise_width(schema))
-        inputs = {
+        specs = {
             "noise": tf.TensorSpec(shape, tf.float32, "noise"),
             "label": tf.TensorSpec((), tf.int64, "label"),
         }
@@ -131,11 +138,28 @@ def graph_of(exportable: Exportable, part: str, text: bool) -> Graph:
 
     def function(**given: tf.Tensor) -> Tensors:
         with backend.standing_in((variable, tf.constant(value)) for variable, value in weights):
-            if "numeric" in given:
-                given["numeric"] = centred(given["numeric"], schema.offsets)
+            numeric = given.pop("numeric", None)
+            if numeric is not None and schema.numeric:
+                if len(card.numeric) > len(schema.numeric):  # The rest are only costs.
+                    numeric = tf.gather(numeric, np.arange(len(schema.numeric)), axis=1)
+                given["numeric"] = centred(numeric, schema.offsets)
             return compute(model, given)
 
-    return Graph(model, part, function, inputs, defaults, text and bool(schema.categorical))
+    columns = column_inputs(card) if inputs == "columns" else []
+    has_text = text and bool(schema.categorical)
+    return Graph(model, card, function, specs, has_text, columns, _COST_INPUTS[costs_input])
+
+
+def _check_options(part: str, text: bool, inputs: str, costs_input: CostsInput) -> None:
+    check_choice("part", part, PARTS)
+    check_choice("inputs", inputs, ("packed", "columns"))
+    check_choice("costs_input", costs_input, _COST_INPUTS)
+    if costs_input and part != "classifier":
+        raise InputError(f"The {part} makes no decisions, so it takes no costs_input.")
+    if inputs == "columns" and part == "generator":
+        raise InputError('The generator reads no columns, so leave inputs="packed".')
+    if inputs == "columns" and not text:
+        raise InputError('With inputs="columns" a file has strings, so it cannot take codes.')
 
 
 def _weights(
@@ -155,14 +179,29 @@ def _cells(given: Tensors) -> Tensors:
 
 
 def _classify(model: TableClassifier | Student, given: Tensors) -> Tensors:
-    probabilities = model.probabilities(_cells(given))
-    # A NaN among a row's own costs means that the matrix applies there.
-    costs = tf.where(tf.math.is_nan(given["row_costs"]), given["costs"], given["row_costs"])
-    expected = tf.reduce_sum(probabilities[:, :, None] * costs, axis=1)
-    decision = tf.argmin(expected, axis=1, output_type=tf.int64)
-    outputs = {"probabilities": probabilities, "expected_costs": expected, "decision": decision}
+    outputs = {"probabilities": model.probabilities(_cells(given))}
     # Counting odd cells would take as long as all the rest of a compact file.
     return outputs if isinstance(model, Student) else outputs | _counts(model, given)
+
+
+def _decide(card: Card, probabilities: tf.Tensor, given: Tensors) -> Tensors:
+    policy, amounts = card.policy, None
+    if policy.columns and "costs" not in given:
+        places = find_names(policy.columns, card.numeric)
+        amounts = tf.cast(tf.gather(given["numeric"], places, axis=1), tf.float32)
+    if "row_costs" in given:
+        fixed, slopes = (np.array(term, np.float32) for term in policy.terms)
+        own = fixed if amounts is None else fixed + tf.tensordot(amounts, slopes, 1)
+        costs = tf.where(tf.math.is_nan(given["row_costs"]), own, given["row_costs"])
+        expected = tf.reduce_sum(with_prevalence(policy, probabilities)[:, :, None] * costs, axis=1)
+    else:
+        expected = expected_costs(policy, probabilities, amounts, given.get("costs"))
+    decision = tf.argmin(expected, axis=1, output_type=tf.int64)
+    if amounts is not None:
+        # A graph cannot raise, so a row with no cost gets an index that no answer has.
+        has_no_cost = ~(tf.abs(tf.reduce_sum(expected, axis=1)) < np.finfo(np.float32).max)
+        decision = tf.where(has_no_cost, np.int64(len(policy.answers)), decision)
+    return {"expected_costs": expected, "decision": decision}
 
 
 def _counts(model: TableClassifier, given: Tensors) -> Tensors:

@@ -1,14 +1,24 @@
-"""Writing ONNX nodes by hand."""
+"""Writing ONNX nodes, by tf2onnx or by hand."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+import tensorflow as tf
+import tf2onnx
 from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
+OPSET = 18
 _value = helper.make_tensor_value_info
+
+
+def converted(
+    function: Callable[..., dict[str, tf.Tensor]], inputs: Sequence[tf.TensorSpec]
+) -> onnx.ModelProto:
+    traced = tf.function(function, autograph=False)
+    return tf2onnx.convert.from_function(traced, list(inputs), opset=OPSET)[0]
 
 
 def strings(*values: str) -> np.ndarray:

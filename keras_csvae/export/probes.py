@@ -3,41 +3,74 @@
 import unicodedata
 
 import numpy as np
+import pandas as pd
 
+from csvae_core.card import Card
 from csvae_core.columns.categories import Category, Code
+from csvae_core.columns.numbers import Numeric
 from csvae_core.columns.spans import REAL_DAYS
 from csvae_core.columns.texts import FIRST_WORD, Text
-from csvae_core.columns.times import Date
-from csvae_core.tables.rows import Rows
-from csvae_core.tables.text import as_text, unpadded
-from keras_csvae.export.graphs import Graph, numeric_dtype
+from csvae_core.columns.times import Date, Timed
+from csvae_core.tables.text import as_text, find_names, unpadded
+from keras_csvae.export.graphs import Graph
 from keras_csvae.layers.calendar import dates_of
 
 _USUAL_ROWS = 300  # As many odd ones follow them.
-_ODD_NUMBERS = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1e-40], np.float32)
+# No subnormal number is among them: some runtimes take those for 0.
+_ODD_NUMBERS = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1e-30], np.float32)
 _STAND_INS = (-719_162, *REAL_DAYS, 0, 2_932_896)  # From the year 1 to 9999.
 _STRANGE = ("", " ", "NA", "None", "nan", "never seen", "ünsëen 未见")
 _BETWEEN_WORDS = (" ", " ", " ", ", ", "\n", "-", " (", "\N{GRINNING FACE}", " 未见", " qzxq ")
 
 
-def probe_table(graph: Graph, random: np.random.Generator) -> tuple[dict[str, np.ndarray], Rows]:
-    """Raw inputs with blanks, extremes, and known, respelt and unseen text; and their encoding."""
-    schema = graph.model.schema
+def probe_frame(graph: Graph, random: np.random.Generator) -> pd.DataFrame:
+    """Raw rows with blanks, extremes, and known, respelt and unseen text, in their own types."""
+    card, schema = graph.card, graph.card.schema
     counts = [len(c.categories) for c in schema.categorical if not isinstance(c, Code)]
     size = max([_USUAL_ROWS, *counts])
-    raw = (_numbers(graph, size, random) + schema.offsets).astype(numeric_dtype(schema))
-    text = np.empty((2 * size, len(schema.categorical)), object)
-    codes = np.empty(text.shape, np.int32)
-    for index, column in enumerate(schema.categorical):
-        text[:, index] = _cells(column, size, random)
-        codes[:, index] = [column.code(cell) for cell in text[:, index]]
-    words = [column.word_ids_of(text[:, place].tolist()) for column, place, _ in schema.texts]
-    encoded = (raw - schema.offsets).astype(np.float32)
-    rows = Rows.of(encoded, codes, words=np.hstack(words) if words else None)
-    rest = {"categorical": text} if graph.has_text else {"codes": codes, "words": rows.words}
-    return {
-        name: cells for name, cells in ({"numeric": raw} | rest).items() if cells.shape[1]
-    }, rows
+    numbers = _numbers(graph, size, random) + schema.offsets
+    cells = {c.name: _typed(c, own) for c, own in zip(schema.numeric, numbers.T, strict=True)}
+    cells |= {c.name: pd.Series(_cells(c, size, random), dtype=object) for c in schema.categorical}
+    places = find_names(card.policy.columns, list(cells))
+    for name, place in zip(card.policy.columns, places, strict=True):
+        name = name if place is None else list(cells)[place]
+        if place is None or place >= len(schema.numeric):
+            cells[name] = pd.Series(random.integers(1000, size=2 * size), dtype=float)
+        else:  # A row without its costs has no decision.
+            usual = cells[name][:size].to_numpy()
+            cells[name] = pd.Series(np.tile(usual, 2), dtype=cells[name].dtype)
+    for own in graph.columns:
+        if own.kind == "boolean":
+            cells[own.column] = cells[own.column] > 0.5
+    for name in map(as_text, card.policy.group_columns):
+        cells.setdefault(name, pd.Series(random.integers(3, size=2 * size)))
+    frame = pd.DataFrame(cells)
+    if schema.named:
+        return frame
+    return frame.reindex(columns=[c.name for c in schema.columns]).rename(columns=int)
+
+
+def _typed(column: Numeric, values: np.ndarray) -> pd.Series:
+    if not isinstance(column, Timed):
+        return pd.Series(values)
+    low, high = (_STAND_INS[0], _STAND_INS[-1]) if isinstance(column, Date) else (-1e5, 1e5)
+    days = np.where(np.isfinite(values), values.clip(low, high), np.nan)
+    lengths = pd.Series((days * 86_400e6).round().astype("timedelta64[us]"))
+    if not isinstance(column, Date):
+        return lengths
+    return (lengths + np.datetime64(0, "us")).dt.tz_localize("UTC")
+
+
+def packed_feed(graph: Graph, card: Card, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The frame as a file with packed inputs takes it, by the file's own card."""
+    feed, named = card.tensors(card.schema.encode(frame)), frame.rename(columns=as_text)
+    for place in range(len(card.schema.numeric), len(card.numeric)):
+        feed["numeric"][:, place] = named[card.numeric[place]]
+    if graph.has_text:
+        cells = named[[column.name for column in card.schema.categorical]]
+        feed["categorical"] = cells.map(as_text).to_numpy(object)
+        feed = {name: feed[name] for name in feed.keys() - {"codes", "words"}}
+    return feed
 
 
 def _numbers(graph: Graph, size: int, random: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,7 @@
 """SavedModel export, with the same inputs and outputs as ONNX."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,17 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from csvae_core.columns.categories import UNSEEN
 from csvae_core.columns.texts import FIRST_WORD
 from csvae_core.files import PathLike
+from csvae_core.tables.text import as_text
 from keras_csvae.export.checks import Arrays, Exported, check
+from keras_csvae.export.column_inputs import FIELDS, packed, tf_fields
 from keras_csvae.export.destination import replacing_export
-from keras_csvae.export.graphs import Exportable, Graph, Tensors, graph_of
+from keras_csvae.export.graphs import CostsInput, Exportable, Graph, Tensors, graph_of
 from keras_csvae.layers import strings
 
+CARD_FILE = "keras_csvae.json"
 _OWN_FOLDERS = ("assets", "variables")
 _OWN_FILES = (
+    CARD_FILE,
     "saved_model.pb",
     "fingerprint.pb",
     "variables/variables.index",
@@ -33,30 +39,32 @@ _OWN_OUTPUTS = (
 
 
 def to_saved_model(
-    model: Exportable, path: PathLike, *, part: str = "classifier", text: bool = True
+    model: Exportable,
+    path: PathLike,
+    *,
+    part: str = "classifier",
+    text: bool = True,
+    inputs: str = "packed",
+    costs_input: CostsInput = False,
 ) -> Exported:
-    """Write a SavedModel, and its JSON as `<path>.json`. The arguments and check are `to_onnx`'s.
+    """Write a SavedModel with Keras's endpoint `serve`, which takes a dict of inputs.
 
-    A signature has no optional inputs, so beside `serving_default` a classifier has `with_costs`
-    and `with_row_costs`.
+    Its JSON is `keras_csvae.json` in the folder, and also `<path>.json`. The arguments and the
+    check are `to_onnx`'s. A classifier also has the signatures `with_costs` and `with_row_costs`.
     """
-    graph = graph_of(model, part, text)
+    graph = graph_of(model, part, text, inputs, costs_input)
     with replacing_export(graph, path, _foreign_files, folder=True) as draft:
-        module = _module(graph)
-        tf.saved_model.save(module, str(draft), signatures=dict(module.entries))
+        module, signatures = _module(graph)
+        tf.saved_model.save(module, str(draft), signatures=signatures)
+        (draft / CARD_FILE).write_text(graph.describe(), encoding="utf-8")
         loaded = tf.saved_model.load(str(draft))
 
         def run(feed: Arrays) -> Arrays:
-            signature = next(
-                (f"with_{name}" for name in graph.defaults if name in feed), "serving_default"
-            )
             tensors = {
                 name: tf.constant(a, tf.string if a.dtype == object else None)
                 for name, a in feed.items()
             }
-            found = {
-                name: np.array(t) for name, t in loaded.signatures[signature](**tensors).items()
-            }
+            found = {name: np.array(t) for name, t in loaded.serve(tensors).items()}
             return {
                 name: np.char.decode(a.astype(bytes)) if a.dtype == object else a
                 for name, a in found.items()
@@ -101,44 +109,92 @@ def _spelt(graph: Graph, codes: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
     return tf.stack(cells, axis=-1)
 
 
-def _module(graph: Graph) -> tf.Module:
-    required = {name: spec for name, spec in graph.inputs.items() if name not in graph.defaults}
-    if graph.has_text and "codes" in required:
-        required["categorical"] = tf.TensorSpec(
-            required.pop("codes").shape, tf.string, "categorical"
-        )
-        required.pop("words", None)
-    schema = graph.model.schema
+def _module(graph: Graph) -> tuple[tf.Module, dict[str, Any]]:
+    """What is saved, and its signatures."""
+    specs = _input_specs(graph)
 
     @tf.function(autograph=False)
-    def serve(given: Tensors) -> Tensors:
-        given = dict(given)
-        if "categorical" in given:
-            cells = tf.unstack(given.pop("categorical"), axis=1)
-            given["codes"] = tf.stack(list(map(strings.codes, schema.categorical, cells)), axis=1)
-            if schema.texts:
-                ids = [strings.word_ids(column, cells[place]) for column, place, _ in schema.texts]
-                given["words"] = tf.concat(ids, axis=1)
+    def network(given: Tensors) -> tuple[Tensors, Tensors]:
+        given = _encoded(graph, given)
         outputs = graph.function(**given)
         if graph.has_text and "codes" in outputs:
             outputs["categorical"] = _spelt(graph, outputs.pop("codes"), outputs.pop("words", None))
+        return outputs, {name: given[name] for name in given.keys() & {"numeric"}}
+
+    shared = network.get_concrete_function(specs)  # One trace, so that weights are stored once.
+
+    def serve(given: Tensors | tf.Tensor) -> Tensors:
+        given = given if isinstance(given, dict) else dict.fromkeys(specs, given)
+        outputs, numeric = shared({name: given[name] for name in specs})
+        costs = {name: given[name] for name in given.keys() - specs.keys()}
+        outputs = graph.decide(outputs, numeric | costs)
+        if graph.columns and "decision" in outputs:
+            labels = [*map(as_text, graph.card.policy.answers.tolist()), ""]
+            outputs["label"] = tf.gather(labels, outputs["decision"])
         return outputs
 
-    # One trace for every signature, so that the weights are stored once.
-    shared = serve.get_concrete_function(
-        required | {name: graph.inputs[name] for name in graph.defaults}
-    )
+    def signature(costs_input: str | None) -> Any:
+        own = specs | graph.costs_spec(costs_input)
 
-    def entry(specs: dict[str, tf.TensorSpec]) -> Any:
-        def call(*given: tf.Tensor) -> Any:
-            defaults = {name: tf.constant(value) for name, value in graph.defaults.items()}
-            return shared(defaults | dict(zip(specs, given, strict=True)))
+        def call(*given: tf.Tensor) -> Tensors:
+            return serve(dict(zip(own, given, strict=True)))
 
-        return tf.function(call, list(specs.values()), autograph=False)
+        return tf.function(call, list(own.values()), autograph=False).get_concrete_function()
 
     module = tf.Module()
-    optional = {
-        f"with_{name}": entry(required | {name: graph.inputs[name]}) for name in graph.defaults
-    }
-    module.entries = {"serving_default": entry(required)} | optional
-    return module
+    module.serve = tf.function(serve, autograph=False)
+    required = specs | graph.costs_spec(graph.costs_input)
+    module.serve.get_concrete_function(required)
+    if len(required) == 1:  # As Keras has it, a lone input needs no dict.
+        module.serve.get_concrete_function(*required.values())
+    signatures = dict.fromkeys(("serve", "serving_default"), signature(graph.costs_input))
+    if graph.part == "classifier":
+        signatures |= {f"with_{name}": signature(name) for name in ("costs", "row_costs")}
+    return module, signatures
+
+
+def _input_specs(graph: Graph) -> dict[str, tf.TensorSpec]:
+    if graph.columns:
+        names = signature_names([own.name for own in graph.columns])
+        return {
+            own.name: tf.TensorSpec((None,), own.dtype, name)
+            for own, name in zip(graph.columns, names, strict=True)
+        }
+    specs = dict(graph.inputs)
+    if graph.has_text and "codes" in specs:
+        specs["categorical"] = tf.TensorSpec(specs.pop("codes").shape, tf.string, "categorical")
+        specs.pop("words", None)
+    return specs
+
+
+def signature_names(names: list[str]) -> list[str]:
+    """A signature's inputs need distinct identifiers, so any other name gets a place as well."""
+    counts = Counter(name.lower() for name in names)
+    return [
+        name
+        if re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) and counts[name.lower()] == 1
+        else f"column_{place}_{re.sub('[^A-Za-z0-9]', '_', name)}"
+        for place, name in enumerate(names)
+    ]
+
+
+def _encoded(graph: Graph, given: Tensors) -> Tensors:
+    """From the file's inputs to the graph's."""
+    schema, cells = graph.model.schema, []
+    if graph.columns:
+        cells = [given[own.name] for own in graph.columns if own.kind == "text"]
+        numbers = {
+            own: tf_fields(own, given[own.name]) if own.kind in FIELDS else given[own.name]
+            for own in graph.columns
+            if own.kind != "text"
+        }
+        given = {"numeric": packed(graph.card, numbers)} if numbers else {}
+    elif "categorical" in given:
+        given = dict(given)
+        cells = tf.unstack(given.pop("categorical"), axis=1)
+    if cells:
+        given["codes"] = tf.stack(list(map(strings.codes, schema.categorical, cells)), axis=1)
+    if cells and schema.texts:
+        ids = [strings.word_ids(column, cells[place]) for column, place, _ in schema.texts]
+        given["words"] = tf.concat(ids, axis=1)
+    return given

@@ -26,6 +26,7 @@ class Student(keras.Model):
     def __init__(self, teacher: TableClassifier) -> None:
         super().__init__(dtype="float32")
         self.schema, self.classes, self.policy = teacher.schema, teacher.classes, teacher.policy
+        self.class_totals, self.cost_matrix = teacher.class_totals, teacher.cost_matrix
         self.scaler: Scaler | None = None
 
     def create_stack(self, width: int, hidden: Sequence[int], seed: int) -> None:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from csvae_core.costs import resolve_costs
 from csvae_core.errors import InputError, listing, warn
 from keras_csvae.engine.data import Source
 from keras_csvae.engine.folds import Folds, has_marks
@@ -29,7 +28,7 @@ def calibrate(model: Network, source: Source) -> None:
     if model.settings.calibrate:
         review = _review(model, folds, out_of_fold=out_of_fold, keep_scale=is_flattered)
         model.calibration.set(review.calibration)
-        record.costs = resolve_costs(model.given_costs, model.classes, blocks.totals)
+        record.costs = fitting.mean_costs(model.given_costs, model.classes, blocks)
     summary.write_summary(model, blocks, folds, review, out_of_fold=out_of_fold)
     if review and is_flattered and record.summary:
         for claim in ("oof_log_loss", "oof_cost", "beats_constant"):

@@ -213,10 +213,13 @@ class TableClassifier(EvaluatedNetwork):
     def export(
         self,
         filepath: PathLike,
-        format: str = "tf_saved_model",
+        format: str | None = None,
         verbose: bool | None = None,
         **options: Any,
     ) -> None:
-        """Write a checked ONNX file or SavedModel; see `keras_csvae.export`."""
+        """Write a checked file: ONNX if its name ends in .onnx, and otherwise a SavedModel.
+
+        The options are those of `keras_csvae.export.to_onnx`.
+        """
         # It needs TensorFlow, which training does not.
         import_module("keras_csvae.export").in_format(self, filepath, format, **options)

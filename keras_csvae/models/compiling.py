@@ -15,6 +15,7 @@ from csvae_core.errors import InputError, check_number
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.losses import CostSensitiveCrossentropy, MeanCost
 from keras_csvae.models.label_forms import LabelForm, known_form, tried_form
+from keras_csvae.models.policy_cost import PolicyCost
 
 LossLike: TypeAlias = str | losses.Loss | Callable[[Tensor, Tensor], Tensor]
 _MEANS = ("sum_over_batch_size", "mean", "none", None)  # Reductions that leave it to the model.
@@ -62,13 +63,15 @@ class CompileOptions:
         given: the arguments themselves, to be saved.
         terms: a tracker for each named part of the loss.
         cost: the mean cost of the model's decisions, once the classes are known.
+        priced_by: the matrix and the policy that `cost` was built for.
     """
 
     given: dict[str, Any]
     terms: dict[str, RunningMean]
     uses_lbfgs: bool = False
     wants_stock_loop: bool = False
-    cost: MeanCost | None = None
+    cost: MeanCost | PolicyCost | None = None
+    priced_by: tuple[object, ...] = ()
     optimized: list[int] = field(default_factory=list)  # The ids of the optimizer's variables.
 
     def __post_init__(self) -> None:
@@ -96,8 +99,7 @@ class CompileOptions:
                     metric.name = f"weighted_{metric.name}"
                 self.users.append(UserMetric(metric, is_weighted))
 
-    def build(self, cost: MeanCost) -> None:
-        classes = len(cost.costs.classes)
+    def build(self, cost: MeanCost | PolicyCost, classes: int) -> None:
         if self.loss is not None:
             self._loss_form = known_form(self.loss, classes) or tried_form(
                 self._call_loss, _name_of(self.loss), classes

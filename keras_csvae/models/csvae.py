@@ -41,7 +41,7 @@ class CSVAE(TableClassifier):
     then applies the costs once, as given.
 
     Args:
-        costs: a `CostMatrix` or anything it accepts, "balanced" or "equal".
+        costs: a `Policy`, a `CostMatrix` or anything it accepts, "balanced" or "equal".
         seed: the same seed gives the same model on the same machine.
         **settings: see `keras_csvae.settings.Settings` and `CSVAESettings`.
 
@@ -86,7 +86,7 @@ class CSVAE(TableClassifier):
     def classification_loss(
         self, hyperparameters: Mapping[str, Tensor]
     ) -> CostSensitiveCrossentropy:
-        return CostSensitiveCrossentropy.of_members(self.costs, hyperparameters)
+        return CostSensitiveCrossentropy.of_members(self.cost_matrix, hyperparameters)
 
     def build_head(self, classes: int) -> None:
         members, latent = self.members, self.settings.latent

@@ -38,11 +38,8 @@ class EpochMetrics:
         model, logs = self._model, {}
         if review is not None:
             probabilities = review.probabilities
-            confusion = summary.confusion_of(model.policy, self._rows, probabilities)
-            logs = {
-                "oof_log_loss": review.log_loss,
-                "oof_cost": summary.mean_cost(model, confusion),
-            }
+            confusion, cost = summary.Tally.of(model, self._rows, probabilities)
+            logs = {"oof_log_loss": review.log_loss, "oof_cost": cost}
             logs |= summary.decision_rates(model, confusion)
         if self._program is None:
             return logs

@@ -1,22 +1,24 @@
 """`predict`, `decide` and `evaluate`, on raw tables and any labels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 
+from csvae_core.answers import decisions
 from csvae_core.chunks import Chunk, chunk_reader, frames, is_stream
 from csvae_core.costs import Costs
 from csvae_core.errors import DivergedError, InputError
-from csvae_core.policy import Actions, Policy
-from csvae_core.tables.align import row_index
+from csvae_core.policy import Actions, Policy, as_policy
 from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.feed import WEIGHT, Arrays
 from keras_csvae.models import fitting, summary
 from keras_csvae.models.objective import CASES
+from keras_csvae.models.policy_cost import AMOUNTS
 from keras_csvae.models.saving import SavedNetwork
 
 EVALUATION_ROWS = 2048
@@ -43,8 +45,7 @@ class EvaluatedNetwork(SavedNetwork):
         for step, frame in enumerate(frames(x, steps)):
             if hooks:
                 hooks.on_predict_batch_begin(step)
-            rows = self.schema.encode(frame)
-            self.schema.warn_if_broken(rows, frame)
+            rows = self.schema.read(frame)
             shown = verbose == 1 or (verbose == "auto" and len(rows) > _PROGRESS_ROWS)
             bar = keras.utils.Progbar(len(rows), unit_name="row") if shown else None
             parts.append(self.predict_rows(rows, bar.update if bar else None))
@@ -76,26 +77,22 @@ class EvaluatedNetwork(SavedNetwork):
         *,
         actions: Actions | None = None,
         capacity: Mapping[Any, float] | None = None,
-        fill: bool = False,
+        per: Hashable | list[Hashable] | None = None,
+        fill: bool | None = None,
         prevalence: Mapping[Any, float] | None = None,
     ) -> np.ndarray:
-        """The label of least expected cost for each row. Another policy needs no retraining.
+        """Each row's answer of least expected cost. Another policy needs no retraining.
 
         Args:
-            costs: other costs than the model's, costs per row, or a whole `Policy`, whose
-                arguments the others are.
+            costs: costs or a `Policy`, in place of the model's whole policy. The other arguments
+                are those of `Policy`, and each replaces only its own part.
         """
-        probabilities = self.predict(x, verbose=0)
-        policy = self.policy if costs is None else costs
-        policy = policy if isinstance(policy, Policy) else Policy(policy)
-        policy = replace(
-            policy.for_classes(self.classes, self.class_totals),
-            actions=actions or policy.actions,
-            capacity=capacity or policy.capacity,
-            fill=fill or policy.fill,
-            prevalence=prevalence or policy.prevalence,
-        )
-        return policy.for_rows(row_index(x)).decide(probabilities)
+        self.require_fitted("decide")
+        policy = self.policy if costs is None else as_policy(costs)
+        policy = policy.but(
+            actions=actions, capacity=capacity, per=per, fill=fill, prevalence=prevalence
+        ).for_classes(self.classes, self.class_totals)
+        return decisions(partial(self.predict, verbose=0), policy, self.schema, x)
 
     def labelled_rows(self, data: Any, steps: int | None = None) -> Rows:
         """Encode `validation_data`: a dataset, (x, y) or (x, y, sample_weight)."""
@@ -111,7 +108,7 @@ class EvaluatedNetwork(SavedNetwork):
             chunks = list(chunk_reader(x, classes, steps)())
         else:
             chunks = [Chunk.of(x, y, weights, classes=classes)]
-        parts = [chunk.encode(self.schema, self.classes) for chunk in chunks]
+        parts = [chunk.encode(self.schema, self.classes, self.pricing) for chunk in chunks]
         if not sum(part.weights.sum() for part in parts):
             raise InputError("There are no rows with any weight to evaluate.")
         rows = Rows.join(parts)
@@ -138,9 +135,8 @@ class EvaluatedNetwork(SavedNetwork):
         rows = self._labelled(x, y, sample_weight, steps)
         size = min(batch_size or EVALUATION_ROWS, len(rows))
         size += -size % len(backend.devices())
-        inputs, labels, weights = _shared_out(
-            rows[: steps * size] if steps and not is_stream(x) else rows
-        )
+        rows = rows[: steps * size] if steps and not is_stream(x) else rows
+        inputs, labels, weights = _shared_out(rows)
         results = super().evaluate(
             inputs, labels, size, verbose, weights, callbacks=callbacks, return_dict=return_dict
         )
@@ -165,8 +161,7 @@ def _shared_out(rows: Rows) -> tuple[Arrays, np.ndarray, np.ndarray]:
     slots = np.arange(len(rows) + -len(rows) % len(backend.devices()))
     padded = rows[slots % len(rows)]
     weights = padded.weights * (slots < len(rows)) * np.float32(len(slots) / rows.weights.sum())
-    return (
-        padded.inputs() | {WEIGHT: weights, CASES: np.array(weights > 0, np.float32)},
-        padded.labels,
-        weights,
-    )
+    extras = {WEIGHT: weights, CASES: np.array(weights > 0, np.float32)}
+    if padded.amounts.shape[1]:
+        extras[AMOUNTS] = padded.amounts
+    return padded.inputs() | extras, padded.labels, weights

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from csvae_core.chunks import (
     Chunk,
@@ -18,9 +19,10 @@ from csvae_core.chunks import (
     read_again,
 )
 from csvae_core.copies import originals_in
-from csvae_core.costs import Costs, resolve_costs
+from csvae_core.costs import CostMatrix, Costs
 from csvae_core.errors import InputError, check_number, listing
 from csvae_core.families import Relatives
+from csvae_core.policy import Policy, as_policy
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices, find_classes
 from keras_csvae.engine.augmentation import refuse_augmented
@@ -147,6 +149,7 @@ def blocks_of(model: Network, source: Source, classes: np.ndarray) -> Blocks:
         data_seed(model),
         merge_copies=holds_out,
         statistics=statistics,
+        policy=as_policy(model.given_costs),
     )
     if holds_out and source.is_pipeline and blocks.counts.any():
         reread = model.schema.encode(source.reread.frame) if source.reread else None
@@ -161,10 +164,12 @@ def adapt(model: Network, source: Source) -> Blocks:
         blocks = blocks_of(model, source, model.classes)
         frame = source.sample.frame  # The first fit's scaling stays.
         model.schema.warn_if_broken(model.schema.encode(frame), frame)
+        if model.pricing.columns:
+            record.costs = mean_costs(model.given_costs, model.classes, blocks)
         return blocks
     named = one_hot_names(model)
     classes = source.classes() if named is None else find_classes(named)
-    resolve_costs(model.given_costs, classes, np.ones(len(classes)))  # Refuses wrong names early.
+    _check_policy(as_policy(model.given_costs), classes, source.sample.frame)
     adapt_to_columns(model, source)
     blocks = blocks_of(model, source, classes)
     if np.count_nonzero(blocks.totals) < 2:
@@ -173,11 +178,23 @@ def adapt(model: Network, source: Source) -> Blocks:
         )
     record.class_totals, record.rows = blocks.totals.tolist(), int(blocks.counts.sum())
     record.data_seed, record.row_marks = data_seed(model), row_marks(blocks, data_seed(model))
-    costs = resolve_costs(model.given_costs, classes, blocks.totals)
+    costs = mean_costs(model.given_costs, classes, blocks)
     if record.costs is None:
         model.build_for_classes(costs)
     record.costs = costs  # A clone was built with another table's.
     return blocks
+
+
+def _check_policy(policy: Policy, classes: np.ndarray, frame: pd.DataFrame) -> None:
+    """Refuse the names of classes or columns that the table lacks, before any long work."""
+    policy = policy.for_classes(classes, np.ones(len(classes)))
+    policy.check()
+    policy.for_table(frame.iloc[:0])
+
+
+def mean_costs(costs: Costs | Policy, classes: np.ndarray, blocks: Blocks) -> CostMatrix:
+    """The matrix that training leans by. A cost that names a column counts as its mean."""
+    return as_policy(costs).for_classes(classes, blocks.totals).mean_matrix(blocks.mean_amounts)
 
 
 def deal_folds(model: Network, blocks: Blocks) -> Folds:
@@ -259,10 +276,10 @@ def _start_from(model: Network, class_shares: np.ndarray) -> None:
         layer.bias.assign(bias)
 
 
-def vary(model: Network, job: Job, settings: Settings, costs: Costs) -> Job:
+def vary(model: Network, job: Job, settings: Settings, costs: Costs | Policy) -> Job:
     """An untrained job like the model's, with other costs and continuous settings."""
     blocks = job.feed.blocks
-    matrix = resolve_costs(costs, model.classes, blocks.totals)
+    matrix = mean_costs(costs, model.classes, blocks)
     return replace(
         job,
         hyperparameters=model.hyperparameters(settings, matrix),

@@ -9,12 +9,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from csvae_core.costs import CostMatrix, Costs, as_costs, resolve_costs
+from csvae_core.costs import CostMatrix, Costs
 from csvae_core.errors import InputError, NotFittedError, check_number, listing, warn
-from csvae_core.policy import Policy
+from csvae_core.policy import Policy, as_policy, lasting
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import Table
 from csvae_core.tables.rows import CELLS, Rows
+from csvae_core.tables.text import find_names
 from keras_csvae import internals
 from keras_csvae.architecture import Architecture, weights_aside
 from keras_csvae.engine import forks
@@ -86,7 +87,7 @@ class Network(keras.Model):
 
     def __init__(
         self,
-        costs: Costs = "balanced",
+        costs: Costs | Policy = "balanced",
         *,
         seed: int | None = None,
         name: str | None = None,
@@ -106,7 +107,7 @@ class Network(keras.Model):
         self._settings.watch(self.setting_changed)
         if seed is not None:
             check_number("seed", seed, 0, 2**32, whole=True)
-        self.given_costs = as_costs(costs)
+        self.given_costs = self._lasting(costs)
         self.given_seed = None if seed is None else int(seed)
         self.seed = _fresh_seed() if seed is None else int(seed)
         self.record = TrainingRecord()
@@ -209,21 +210,42 @@ class Network(keras.Model):
         return self.record.costs
 
     @property
-    def costs(self) -> CostMatrix | str:
+    def costs(self) -> CostMatrix | str | Policy:
         """The `CostMatrix` in use; before any data, the costs as they were given.
 
-        Other costs may be assigned. The summary then loses the figures that were for the old ones.
+        A cost that names a column stands here as its mean; `policy` has it whole. Other costs, or
+        a `Policy`, may be assigned. The summary then loses the figures that were for the old ones.
         """
         return self.record.costs or self.given_costs
 
     @costs.setter
-    def costs(self, costs: Costs) -> None:
+    def costs(self, costs: Costs | Policy) -> None:
+        given = self._lasting(costs)
         if self.record.costs is not None:
-            self.record.costs = resolve_costs(costs, self.classes, self.class_totals)
+            policy = as_policy(given).for_classes(self.classes, self.class_totals)
+            policy.check()
+            typical = np.tile(self._medians(policy.columns), (len(self.classes), 1))
+            self.record.costs = policy.mean_matrix(typical)
             for name in ("oof_cost", "decision_shares"):
                 (self.record.summary or {}).pop(name, None)
-        self.given_costs = as_costs(costs)
+        self.given_costs = given
         self.setting_changed("costs")
+
+    def _lasting(self, costs: Costs | Policy) -> CostMatrix | str | Policy:
+        given = lasting(costs)
+        if isinstance(given, Policy) and not self.settings.calibrate:
+            raise InputError(
+                "With calibrate=False a model answers the most probable class, so it cannot "
+                "follow a policy. Give it a cost matrix, or set calibrate=True."
+            )
+        return given
+
+    def _medians(self, names: list[str]) -> list[float]:
+        """Those of training, or 1 for a column that the model does not read as a number."""
+        schema = self.schema
+        medians = self.scaler.fill.numpy()[0, 0] + schema.offsets
+        places = find_names(names, [column.name for column in schema.numeric])
+        return [1.0 if place is None else medians[place] for place in places]
 
     @property
     def classes(self) -> np.ndarray:
@@ -236,11 +258,24 @@ class Network(keras.Model):
 
     @property
     def policy(self) -> Policy:
-        """What `decide` follows. An uncalibrated model takes the most probable class."""
-        costs = resolve_costs(
-            self.settings.decision_costs(self.costs), self.classes, self.class_totals
-        )
-        return Policy(costs).for_classes(self.classes, self.class_totals)
+        """What `decide` follows, and what is saved and exported. Another may be assigned.
+
+        An uncalibrated model takes the most probable class.
+        """
+        if self.settings.calibrate:
+            return self.pricing
+        return Policy(CostMatrix.equal(self.classes)).for_classes(self.classes, self.class_totals)
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self.costs = policy
+
+    @property
+    def pricing(self) -> Policy:
+        """What the decisions cost. It is `policy`, unless the model is uncalibrated."""
+        given = self.given_costs
+        policy = given if isinstance(given, Policy) else Policy(self.cost_matrix)
+        return policy.for_classes(self.classes, self.class_totals)
 
     @property
     def training_summary(self) -> dict[str, Any] | None:

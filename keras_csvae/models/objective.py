@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import is_not
 from typing import Any, ClassVar
 
 import keras
@@ -12,6 +13,7 @@ from keras import ops
 
 from csvae_core.costs import CostMatrix, Costs
 from csvae_core.errors import DataWarning, InputError, warn
+from csvae_core.policy import Policy
 from csvae_core.tables.labels import as_labels, class_indices
 from keras_csvae import internals
 from keras_csvae.architecture import Architecture
@@ -26,6 +28,7 @@ from keras_csvae.layers.members import MemberLayer
 from keras_csvae.losses import CostSensitiveCrossentropy, MeanCost
 from keras_csvae.models.compiling import CompileOptions, LossLike, RunningMean
 from keras_csvae.models.network import Network
+from keras_csvae.models.policy_cost import AMOUNTS, PolicyCost
 from keras_csvae.settings import Role
 
 CASES = "row_cases"  # In evaluated inputs: each row's weight in the unweighted metrics.
@@ -57,7 +60,7 @@ class CompiledNetwork(Network):
     optimizer: keras.optimizers.Optimizer
     LOSS_TERMS: ClassVar[tuple[str, ...]] = ()  # The names that `call` gives to `add_loss`.
 
-    def __init__(self, costs: Costs = "balanced", **arguments: Any) -> None:
+    def __init__(self, costs: Costs | Policy = "balanced", **arguments: Any) -> None:
         super().__init__(costs, **arguments)
         terms = (*self.LOSS_TERMS, "classification")
         self.options = CompileOptions({}, {name: RunningMean(name) for name in terms})
@@ -154,9 +157,11 @@ class CompiledNetwork(Network):
         if not self.compiled:
             self.compile()
         options, variables = self.options, self.trainable_variables
-        if options.cost is None or options.cost.costs is not self.cost_matrix:
-            cost = MeanCost(self.cost_matrix, most_probable=not self.settings.calibrate)
-            options.build(cost)
+        policy = self.given_costs if isinstance(self.given_costs, Policy) else None
+        if options.cost is None or any(map(is_not, options.priced_by, (self.cost_matrix, policy))):
+            plain = MeanCost(self.cost_matrix, most_probable=not self.settings.calibrate)
+            options.build(plain if policy is None else PolicyCost(self.policy), len(self.classes))
+            options.priced_by = self.cost_matrix, policy
             self.train_function = self.test_function = None
         if options.optimized != list(map(id, variables)):
             if options.optimized:  # Layers were frozen or thawed, so its state fits no more.
@@ -330,7 +335,10 @@ class CompiledNetwork(Network):
         if len(y_pred.shape) == 3:
             return metric_results(self._step_metrics())
         labels, cases = self._class_indices(x, y), x.get(CASES) if is_encoded(x) else None
-        if options.cost is not None:
+        if isinstance(options.cost, PolicyCost):
+            amounts = x.get(AMOUNTS) if is_encoded(x) else None
+            options.cost.update_state(labels, y_pred, sample_weight, amounts)
+        elif options.cost is not None:
             options.cost.update_state(labels, y_pred, sample_weight)
         for user in options.users:
             weights = sample_weight if user.is_weighted else cases

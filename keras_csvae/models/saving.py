@@ -12,6 +12,7 @@ import numpy as np
 from csvae_core.costs import CostMatrix
 from csvae_core.errors import DivergedError, InputError, listing
 from csvae_core.files import PathLike, replacing
+from csvae_core.policy import Policy
 from keras_csvae import internals
 from keras_csvae.architecture import weights_aside
 from keras_csvae.internals import sublayers
@@ -132,7 +133,7 @@ class SavedNetwork(CompiledNetwork):
         super().load_own_variables({key: store[key] for key in store.keys() - {"state"}})
         self._adopt(TrainingRecord.from_config(state["record"]), _costs_from(state["costs"]))
 
-    def _adopt(self, record: TrainingRecord, given_costs: CostMatrix | str) -> None:
+    def _adopt(self, record: TrainingRecord, given_costs: CostMatrix | str | Policy) -> None:
         if record.costs is not None and record.costs == self.record.costs:
             record.costs = self.record.costs  # So that the metrics need not be built again.
         self.record, self.given_costs = record, given_costs
@@ -187,12 +188,14 @@ class SavedNetwork(CompiledNetwork):
             save(draft, **options)
 
 
-def _costs_config(costs: CostMatrix | str) -> dict[str, Any] | str:
+def _costs_config(costs: CostMatrix | str | Policy) -> dict[str, Any] | str:
     return costs if isinstance(costs, str) else costs.get_config()
 
 
-def _costs_from(config: Mapping[str, Any] | str) -> CostMatrix | str:
-    return config if isinstance(config, str) else CostMatrix.from_config(config)
+def _costs_from(config: Mapping[str, Any] | str) -> CostMatrix | str | Policy:
+    if isinstance(config, str):
+        return config
+    return Policy.from_config(config) if "actions" in config else CostMatrix.from_config(config)
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -76,7 +76,7 @@ class SDAE(TableClassifier):
     def classification_loss(
         self, hyperparameters: Mapping[str, Tensor]
     ) -> CostSensitiveCrossentropy:
-        return CostSensitiveCrossentropy.of_members(self.costs, hyperparameters)
+        return CostSensitiveCrossentropy.of_members(self.cost_matrix, hyperparameters)
 
     def denoising_loss(self, level: int, inputs: Mapping[str, Tensor], *unused: object) -> Tensor:
         """How far hidden layer `level`, and its decoder, fail to restore their corrupted input."""

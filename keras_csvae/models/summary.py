@@ -1,11 +1,10 @@
 """What training or calibration found: the figures in the logs and the summary, and warnings."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from csvae_core.errors import listing, warn
-from csvae_core.policy import Policy
 from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.data import Blocks
@@ -18,20 +17,32 @@ _MANY_COPIES = 0.25  # For each separate row.
 _NEGLECT = 0.2  # Of a class's share of the rows: a smaller share of the answers is reported.
 
 
-def confusion_of(policy: Policy, rows: Rows, probabilities: np.ndarray) -> np.ndarray:
-    """The weight of the rows, [true, decided], under a policy."""
-    classes = len(policy.classes)
-    cells = rows.labels * classes + policy.choose(probabilities)
-    return np.bincount(cells, rows.weights, classes**2).reshape(classes, classes)
+class Tally(NamedTuple):
+    """What a model's policy makes of some rows, before any capacity, which is for a batch.
 
+    Attributes:
+        confusion: the weight of the rows, [true, answer].
+        cost: the mean, with the classes in the shares that the policy expects.
+    """
 
-def mean_cost(model: Network, confusion: np.ndarray) -> float:
-    return float(np.sum(confusion * model.cost_matrix.values) / confusion.sum())
+    confusion: np.ndarray
+    cost: float
+
+    @classmethod
+    def of(cls, model: Network, rows: Rows, probabilities: np.ndarray) -> "Tally":
+        policy, pricing = (p.with_amounts(rows.amounts) for p in (model.policy, model.pricing))
+        decisions = policy.expected_costs(probabilities).argmin(axis=1)
+        weights = rows.weights * policy.prior_ratios[rows.labels]
+        confusion = np.zeros((len(policy.classes), len(policy.answers)))
+        np.add.at(confusion, (rows.labels, decisions), weights)
+        paid = pricing.prices(rows.labels)[np.arange(len(rows)), decisions]
+        return cls(confusion, float(np.average(paid, weights=weights)))
 
 
 def decision_rates(model: Network, confusion: np.ndarray) -> dict[str, float]:
     """Recall and precision, averaged over the classes that have rows, less training's largest."""
     rows, answers, hits = confusion.sum(axis=1), confusion.sum(axis=0), confusion.diagonal()
+    answers = answers[: len(rows)]  # An action is no class.
     rare = rows > 0
     rare[model.class_totals.argmax()] = False
     count = max(1, rare.sum())
@@ -74,12 +85,10 @@ def write_summary(
     summary = {"rows": int(given.sum()), "class_rows": given.tolist()} | facts
     summary["copies"] = int(blocks.copies.sum())
     if review is None:  # Nothing was held out, so the training rows must show the mix of answers.
-        confusion = confusion_of(
-            model.policy, rows, backend.run_once(model.probabilities, rows.inputs())
-        )
+        confusion, _ = Tally.of(model, rows, backend.run_once(model.probabilities, rows.inputs()))
     else:
-        confusion = confusion_of(model.policy, rows, review.probabilities)
-        summary |= {"oof_log_loss": review.log_loss, "oof_cost": mean_cost(model, confusion)}
+        confusion, cost = Tally.of(model, rows, review.probabilities)
+        summary |= {"oof_log_loss": review.log_loss, "oof_cost": cost}
         summary["beats_constant"] = beats_constant(rows, review.probabilities)
     summary["decision_shares"] = (confusion.sum(axis=0) / confusion.sum()).tolist()
     held_out = np.zeros((len(folds.held_out), len(folds.sample)), bool)
@@ -111,7 +120,7 @@ def warn_of_surprises(model: Network, blocks: Blocks, unjudged: np.ndarray) -> N
             "classes' shares. The columns may say nothing of the label, the rows and labels may "
             "be out of step, or there may be too few rows or epochs."
         )
-    elif "oof_cost" in summary:
+    elif "oof_cost" in summary and not (model.policy.actions or model.policy.prevalence):
         shares, answered = blocks.totals / blocks.totals.sum(), np.array(summary["decision_shares"])
         for note in neglected_classes(classes[~small], shares[~small], answered[~small]):
             warn(note)

@@ -1,0 +1,160 @@
+"""Scoring raw rows with an exported ONNX file, without Keras or TensorFlow."""
+
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from google.protobuf.message import DecodeError
+
+from csvae_core.answers import Batch, answer_frames, decisions
+from csvae_core.card import INNER, METADATA_KEY, Card
+from csvae_core.chunks import LabelledFile, frames
+from csvae_core.costs import Costs
+from csvae_core.errors import InputError, check_number, listing
+from csvae_core.files import PathLike
+from csvae_core.onnx_graph import OnnxFile, is_runtime_error, open_session
+from csvae_core.policy import Policy, as_policy
+from csvae_core.tables.frames import Table, as_frame, has_names
+from csvae_core.tables.rows import Rows
+
+_PIECE_ROWS = 512  # Their activations stay in a core's cache.
+
+
+class Scorer:
+    """An exported classifier that takes what `fit` takes, or the path of a table file.
+
+    Cells are read, and decisions made, by the code that the Keras model uses; onnxruntime runs
+    the network. It may be shared by threads, and a pickled one needs no file.
+
+    Args:
+        path: an ONNX file that any release of keras-csvae wrote.
+        threads: the most that one call may use. By default, one for each core.
+
+    Attributes:
+        classes: the sorted labels. The columns of `predict_proba` follow them.
+        policy: what `decide` and `score` follow.
+        schema: the columns; `schema.describe()` lists them.
+    """
+
+    def __init__(self, path: PathLike, *, threads: int | None = None) -> None:
+        if threads is not None:
+            check_number("threads", threads, 1, whole=True)
+        if not Path(path).is_file():
+            hint = " A scorer opens an ONNX file, not a SavedModel." * Path(path).is_dir()
+            raise InputError(f"There is no file {path}.{hint}")
+        self._open(str(path), Path(path).read_bytes(), threads)
+
+    def _open(self, name: str, content: bytes, threads: int | None) -> None:
+        self._name, self._content, self._threads = name, content, threads
+        try:
+            file = OnnxFile(content)
+            self._card = card = Card.read(file.metadata[METADATA_KEY])
+        except InputError:
+            raise
+        except (DecodeError, LookupError, ValueError, TypeError) as error:
+            hint = " Export it first." * content.startswith(b"PK")
+            raise InputError(
+                f"{name} is damaged, or is not an ONNX file from keras-csvae.{hint}"
+            ) from error
+        if card.part != "classifier":
+            raise InputError(
+                f"{name} holds a model's {card.part}, and a scorer needs a classifier."
+            )
+        self.schema, self.policy = card.schema, card.policy
+        self.classes, self.class_totals = card.policy.classes, card.class_totals
+        self._prefix = INNER if card.inputs == "columns" else ""
+        try:
+            # Each thread runs pieces of its own, which scales better than sharing each product.
+            network = file.between(self._feed(self.schema.no_rows()), "probabilities")
+            self._session = open_session(network, threads=1)
+        except Exception as error:
+            if not is_runtime_error(error):
+                raise
+            raise InputError(f"onnxruntime cannot load {name}: {error}") from error
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._name, self._content, self._threads, self.policy
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._open(*state[:-1])
+        self.policy = state[-1]
+
+    def __repr__(self) -> str:
+        return f"Scorer({self._name!r})"
+
+    def predict_proba(self, x: Table | PathLike) -> np.ndarray:
+        """The model's calibrated probabilities, [rows, classes]."""
+        parts = [self.predict_rows(self.schema.read(table)) for table in self._tables(x)]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate([np.empty((0, len(self.classes)), np.float32), *parts])
+
+    def decide(self, x: Table | PathLike, costs: Costs | Policy | None = None) -> np.ndarray:
+        """Each row's answer of least expected cost, by the model's policy or by another."""
+        return decisions(self.predict_proba, self._policy(costs), self.schema, _readable(x))
+
+    def score(
+        self,
+        x: Table | PathLike,
+        costs: Costs | Policy | None = None,
+        *,
+        keep: Sequence[Hashable] = (),
+    ) -> pd.DataFrame:
+        """The frame that `keras-csvae predict` writes, with the index of `x`.
+
+        It has the columns in `keep`, `decision`, a `p_CLASS` for each class, `saving` and `rank`.
+        """
+        keep = [keep] if isinstance(keep, str) else keep
+        batches = (Batch(frame, frame) for frame in map(as_frame, self._tables(x)))
+        parts = list(answer_frames(self, batches, self._policy(costs), keep))
+        if not parts:
+            raise InputError("The dataset has no rows.")
+        if len(parts) == 1:
+            return parts[0]
+        return pd.concat(parts, ignore_index=not isinstance(_readable(x), LabelledFile))
+
+    def _policy(self, costs: Costs | Policy | None) -> Policy:
+        if costs is None and self.policy is self._card.policy:
+            return self.policy
+        policy = as_policy(self.policy if costs is None else costs)
+        return policy.for_classes(self.classes, self.class_totals)
+
+    def _tables(self, x: Table | PathLike) -> Iterator[Table]:
+        for table in frames(_readable(x)):
+            if not self._card.is_ordered and not has_names(as_frame(table)):
+                raise InputError(
+                    f"{self._name} has format 1, which does not record the order of the columns. "
+                    f"Give them names: {listing(column.name for column in self.schema.used)}."
+                )
+            yield table
+
+    def _feed(self, rows: Rows) -> dict[str, np.ndarray]:
+        return {self._prefix + name: cells for name, cells in self._card.tensors(rows).items()}
+
+    def predict_rows(self, rows: Rows) -> np.ndarray:
+        """`predict_proba` for rows that are already encoded."""
+        if 0 < len(rows) <= _PIECE_ROWS:
+            return np.asarray(self._session.run(None, self._feed(rows))[0])
+        probabilities = np.empty((len(rows), len(self.classes)), np.float32)
+
+        def run(starts: range) -> None:
+            for start in starts:
+                piece = slice(start, start + _PIECE_ROWS)
+                [probabilities[piece]] = self._session.run(None, self._feed(rows[piece]))
+
+        starts, threads = range(0, len(rows), _PIECE_ROWS), self._threads or _cores()
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(run, (starts[n : n + 8] for n in range(0, len(starts), 8))))
+        return probabilities
+
+
+def _readable(x: Table | PathLike) -> Any:
+    return LabelledFile(x) if isinstance(x, str | os.PathLike) else x
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
