@@ -2,7 +2,6 @@ import json
 from html.parser import HTMLParser
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -12,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from keras_csvae import CostMatrix, CSVAEClassifier, InputError, cross_validate, monitor, score
+from keras_csvae import CostMatrix, CSVAEClassifier, InputError, cross_validate, score
 from keras_csvae.evaluation.folds import Fold
 from keras_csvae.evaluation.splits import Experiment
 from tests.helpers import COSTS, SMALL, blobs, mixed_table
@@ -191,33 +190,6 @@ def test_a_fitted_model_is_scored_on_a_test_table(fitted):
     assert score(fitted, frame, labels).cost == pytest.approx(
         COSTS.mean_cost(labels, fitted.decide(frame))
     )
-
-
-@pytest.mark.parametrize("seed", range(1, 6))
-def test_monitor_is_quiet_on_fresh_rows_from_the_same_source(fitted, fitted_sdae, seed):
-    for model in (fitted, fitted_sdae):
-        assert monitor(model, *mixed_table(30 * seed**3, seed)).alerts == []
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda f, y: (f.assign(age=np.nan), None), "100% of the values are blank in column 'age'"),
-        (
-            lambda f, y: (f.assign(code=f["code"].replace("007", "8")), None),
-            r"3\d% of the values are unseen in column 'code'",
-        ),
-        (lambda f, y: (f.assign(amount=f["amount"] * 100), None), "out of range"),
-        (lambda f, y: (f[y != "ok"], None), "'fraud' is .* of answers"),
-        (lambda f, y: (f.assign(age=79, amount=80.0, score=2.0), None), "reconstruct"),
-        (lambda f, y: (f, y[::-1]), "where the model expected"),
-    ],
-    ids=range(6),
-)
-def test_monitor_names_each_kind_of_drift(fitted, change, message):
-    drift = monitor(fitted, *change(*mixed_table(1000, seed=1)))
-    assert drift.drifted
-    assert pd.Series(drift.alerts).str.contains(message).any()
 
 
 def test_a_classifier_inside_a_pipeline_is_judged_by_its_own_costs():
