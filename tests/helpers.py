@@ -55,6 +55,14 @@ def blobs(rows=400, share=0.25, gap=1.5, seed=0):
     return x.astype(np.float32), y
 
 
+def need(present, what):
+    """CI installs everything, so there a missing runtime is a failure and not a skip."""
+    if not present:
+        (pytest.fail if os.environ.get("KERAS_CSVAE_ALL_RUNTIMES") else pytest.skip)(
+            f"needs {what}"
+        )
+
+
 def real_table(name):
     paths = list(DATA.glob(f"{name}.csv*"))
     if not paths:

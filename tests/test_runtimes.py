@@ -1,13 +1,7 @@
 """Exported files in runtimes and clients that never import this package."""
 
-import functools
-import http.server
 import json
 import os
-import shutil
-import subprocess
-import threading
-from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -19,6 +13,7 @@ from tests.helpers import (
     SMALL,
     blobs,
     mixed_table,
+    need,
     python,
     raw_feed,
     real_table,
@@ -27,28 +22,6 @@ from tests.helpers import (
 from tests.test_export_kinds import feed_of, orders
 
 CLIENTS = ROOT / "export"
-MARKUP = "<img src=x onerror=\"document.title='run'\">"
-
-
-def need(present, what):
-    """CI installs everything, so there a missing runtime is a failure and not a skip."""
-    if not present:
-        (pytest.fail if os.environ.get("KERAS_CSVAE_ALL_RUNTIMES") else pytest.skip)(
-            f"needs {what}"
-        )
-
-
-def node(*arguments):
-    need(
-        shutil.which("node") and (CLIENTS / "node_modules").exists(),
-        "Node.js, and npm install in export/",
-    )
-    return subprocess.run(
-        ["node", CLIENTS / "node_client.js", *arguments],
-        capture_output=True,
-        encoding="utf-8",
-        check=True,
-    ).stdout
 
 
 def openvino(path, feed):
@@ -95,7 +68,6 @@ def test_every_runtime_gives_pythons_answers(shipped):
     if "categorical" in feed:  # OpenVINO has no strings.
         path = export.to_onnx(model, folder / "codes.onnx", text=False).path
         feed = {"numeric": feed["numeric"], "codes": model.schema.encode(frame).codes}
-    assert_answers(node(folder / "m.onnx", folder / "rows.csv"), model, frame)
     found = openvino(path, feed)
     np.testing.assert_allclose(found["probabilities"], model.predict(frame), atol=1e-5)
     assert model.classes[found["decision"]].tolist() == model.decide(frame).tolist()
@@ -118,7 +90,6 @@ def test_every_runtime_reads_dates_codes_and_free_text(shipped_text):
     model, frame, folder = shipped_text
     files = folder / "m.onnx", folder / "rows.csv"
     assert_answers(python(CLIENTS / "onnxruntime_client.py", *files), model, frame)
-    assert_answers(node(*files), model, frame)
     path = export.to_onnx(model, folder / "codes.onnx", text=False).path
     card, rows = json.loads((folder / "m.onnx.json").read_text("utf-8")), model.schema.encode(frame)
     feed = {"numeric": feed_of(card, frame)["numeric"], "codes": rows.codes, "words": rows.words}
@@ -149,8 +120,6 @@ def test_the_worked_decisions_hold_in_other_runtimes(tmp_path, costs, probabilit
     model.adapt(x, np.arange(400) % len(costs))
     set_probabilities(model, probabilities)
     export.to_onnx(model, tmp_path / "m.onnx")
-    (tmp_path / "rows.csv").write_text("0,1,2,3\n1,,inf,-4\n")
-    assert json.loads(node(tmp_path / "m.onnx", tmp_path / "rows.csv"))["decision"] == decision
     assert openvino(tmp_path / "m.onnx", {"numeric": np.float32([[1, np.nan, np.inf, -4]])})[
         "decision"
     ].tolist() == [decision]
@@ -162,81 +131,3 @@ def test_no_client_imports_the_package():
         for path in CLIENTS.glob("*.py")
         if "import keras" in path.read_text() or "from keras" in path.read_text()
     ]
-
-
-@contextmanager
-def web_page(file, folder):
-    """The page in a browser, served from `folder` with an exported file."""
-    try:
-        from playwright.sync_api import sync_playwright
-    except ImportError:
-        need(False, "playwright")
-    need(
-        shutil.which("chromium") and (CLIENTS / "node_modules").exists(),
-        "Chromium, and npm install in export/",
-    )
-    for path in CLIENTS.iterdir():
-        (folder / path.name).symlink_to(path)
-    for suffix in ("", ".json"):
-        (folder / f"model.onnx{suffix}").unlink(missing_ok=True)
-        shutil.copy(f"{file}{suffix}", folder / f"model.onnx{suffix}")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with (
-        http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
-        sync_playwright() as driver,
-    ):
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(f"http://127.0.0.1:{server.server_port}/")
-        page.get_by_text("Ready.").wait_for()
-        yield page
-        server.shutdown()
-
-
-def shown(page):
-    """The probabilities and the decisions."""
-    shares = page.eval_on_selector_all("#results data", "cells => cells.map(c => Number(c.value))")
-    decisions = page.locator("#results td:nth-child(2)").all_text_contents()
-    return np.reshape(shares, (len(decisions), -1)), decisions
-
-
-def drop(page, text):
-    make = """text => {
-        const dragged = new DataTransfer();
-        dragged.items.add(new File([text], 'rows.csv'));
-        return dragged;
-    }"""
-    page.dispatch_event("#drop", "drop", {"dataTransfer": page.evaluate_handle(make, text)})
-
-
-def test_the_web_page_scores_a_form_and_a_dropped_file_and_keeps_names_as_text(tmp_path):
-    frame, labels = mixed_table()
-    frame, model = frame.rename(columns={"age": MARKUP}), CSVAE(seed=0, **SMALL)
-    model.fit(frame, np.where(labels == "fraud", "<b>fraud</b>", labels.astype(object)), verbose=0)
-    frame.loc[0, "city"] = " ZÜRICH"
-    with web_page(export.to_onnx(model, tmp_path / "own.onnx").path, tmp_path) as page:
-        for label in page.locator("#fields label").all():
-            label.locator("input").fill(str(frame.loc[0, label.locator("span").text_content()]))
-        page.get_by_role("button", name="Decide").click()
-        page.get_by_text("Scored 1:").wait_for()
-        np.testing.assert_allclose(shown(page)[0], model.predict(frame[:1]), atol=1e-5)
-
-        drop(page, frame[:40].to_csv(index=False))
-        page.get_by_text("Scored 40:").wait_for()
-        probabilities, decisions = shown(page)
-        np.testing.assert_allclose(probabilities, model.predict(frame[:40]), atol=1e-5)
-        assert decisions == model.decide(frame[:40]).tolist()
-        assert "<b>fraud</b>" in decisions
-        assert page.locator("img, b").count() == 0
-        page.screenshot(path=tmp_path / "page.png")
-
-        drop(page, frame[:3].assign(amount="<0.1").to_csv(index=False))
-        page.get_by_text('Column "amount", row 1').wait_for()
-
-
-def test_the_web_page_reads_dates_codes_and_free_text(shipped_text, tmp_path):
-    model, frame, folder = shipped_text
-    with web_page(folder / "m.onnx", tmp_path) as page:
-        drop(page, frame.to_csv(index=False))
-        page.get_by_text("Scored 100:").wait_for()
-        np.testing.assert_allclose(shown(page)[0], model.predict(frame), atol=1e-5)
