@@ -1,8 +1,10 @@
 """Matplotlib figures that need no display, and in which users' text stays text."""
 
 import io
+import os
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,6 +35,27 @@ def as_svg(drawn: Figure) -> str:
     return out.getvalue()[out.getvalue().index("<svg") :]
 
 
-def short(name: Any, most: int = 28) -> str:
-    text = " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
+def short(name: object, most: int = 28) -> str:
+    text = _one_line(name)
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def short_names(names: Iterable[object], most: int = 28) -> list[str]:
+    """Labels that all differ: names that start alike keep the part that tells them apart."""
+    texts = list(map(_one_line, names))
+    labels = [short(text, most) for text in texts]
+    counts, head = Counter(labels), most // 3
+    for index, text in enumerate(texts):
+        if counts[labels[index]] > 1 and len(text) > most:
+            others = texts[:index] + texts[index + 1 :]
+            shared = max(len(os.path.commonprefix([text, other])) for other in others)
+            word = text.rfind(" ", 0, shared) + 1
+            start = min(max(word, shared - head), len(text) - (most - head - 1))
+            labels[index] = short(f"{text[:head]}…{text[start:]}", most)
+    if len(set(labels)) < len(labels):
+        return [f"{number}. {label}" for number, label in enumerate(labels, 1)]
+    return labels
+
+
+def _one_line(name: object) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
