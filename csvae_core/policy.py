@@ -259,7 +259,7 @@ class Policy:
 
     def mean_matrix(self, means: np.ndarray) -> CostMatrix:
         """The classes' costs, where each true class has these `columns`: [classes, columns]."""
-        if not any(map(column_cost, _leaves(self.costs))):
+        if not (isinstance(self.costs, Mapping) and any(map(column_cost, _leaves(self.costs)))):
             return self._matrix()
         count = len(self.classes)
         rows = self.with_amounts(means).table[np.arange(count), np.arange(count), :count]
