@@ -199,8 +199,10 @@ def _decide(card: Card, probabilities: tf.Tensor, given: Tensors) -> Tensors:
     decision = tf.argmin(expected, axis=1, output_type=tf.int64)
     if amounts is not None:
         # A graph cannot raise, so a row with no cost gets an index that no answer has.
-        has_no_cost = ~(tf.abs(tf.reduce_sum(expected, axis=1)) < np.finfo(np.float32).max)
-        decision = tf.where(has_no_cost, np.int64(len(policy.answers)), decision)
+        has_cost = tf.abs(tf.reduce_sum(expected, axis=1)) < np.finfo(np.float32).max
+        # In 32 bits, since LiteRT warns of longer constants.
+        decision = tf.where(has_cost, tf.cast(decision, tf.int32), len(policy.answers))
+        decision = tf.cast(decision, tf.int64)
     return {"expected_costs": expected, "decision": decision}
 
 
@@ -220,12 +222,12 @@ def _counts(model: TableClassifier, given: Tensors) -> Tensors:
             flags["unseen"].append(tf.gather(unseen, [place], axis=1) & (highest < FIRST_WORD))
 
     def count(found: list[tf.Tensor]) -> tf.Tensor:  # Runtimes sum floats faster than integers.
-        return tf.cast(
-            tf.reduce_sum(tf.cast(tf.concat(found, axis=1), tf.float32), axis=1), tf.int64
-        )
+        return tf.reduce_sum(tf.cast(tf.concat(found, axis=1), tf.float32), axis=1)
 
     counts = {name: count(found) for name, found in flags.items() if found}
-    return {name: counts.get(name, counts["blank"] * 0) for name in flags}
+    # LiteRT's converter would fold a product with 0 into a constant that has no rows.
+    zeros = tf.minimum(counts["blank"], 0.0)
+    return {name: tf.cast(counts.get(name, zeros), tf.int64) for name in flags}
 
 
 def _encode(model: CSVAE, given: Tensors) -> Tensors:

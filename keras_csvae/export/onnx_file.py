@@ -17,6 +17,7 @@ from keras_csvae.export.destination import replacing_export
 from keras_csvae.export.graphs import CostsInput, Exportable, Graph, Tensors, graph_of
 from keras_csvae.export.onnx_columns import take_columns
 from keras_csvae.export.onnx_nodes import OPSET, converted
+from keras_csvae.export.onnx_portable import make_portable
 from keras_csvae.export.onnx_text import TOKENIZER_DOMAIN, codes_to_text, text_to_codes
 
 _TEXT_OPSET, _ML_OPSET = 20, 2  # RegexFullMatch came with opset 20.
@@ -87,6 +88,8 @@ def convert(graph: Graph) -> onnx.ModelProto:
 
     proto = converted(function, list(specs.values()))
     body, has_strings = proto.graph, graph.has_text or bool(graph.columns)
+    # The integers are counts of a row's cells, and indices of answers.
+    make_portable(body, max(len(graph.card.schema.used), len(graph.card.policy.answers)))
     for value in (*body.input, *body.output):
         dimensions = value.type.tensor_type.shape.dim
         if dimensions and not dimensions[0].HasField("dim_value"):

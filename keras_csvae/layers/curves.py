@@ -100,7 +100,8 @@ def rise(x: Tensor, knots: Tensor, slopes: Tensor) -> Tensor:
     """
 
     def part(x: Tensor, start: Tensor, end: Tensor, slope: Tensor) -> Tensor:
-        return (ops.minimum(ops.maximum(x, start), end) - start) * slope
+        # OpenVINO would multiply out a difference times the slope, and so lose a date's digits.
+        return ops.minimum(ops.maximum(x - start, 0.0), end - start) * slope
 
     if x.shape[-2] is None:  # Runtimes that go op by op want few ops.
         return ops.sum(
