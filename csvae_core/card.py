@@ -31,7 +31,7 @@ class Card:
 
     Attributes:
         class_totals: each class's share of training; None in format 1.
-        inputs: "packed" or "columns".
+        inputs: "packed", "columns", or "centred" for packed numbers less their `offsets`.
         is_ordered: whether the order of training's columns is known, as an array needs.
     """
 
@@ -56,7 +56,7 @@ class Card:
     @cached_property
     def numeric_dtype(self) -> str:
         """float64 only if a column has more digits than float32 keeps."""
-        return "float64" if self.schema.offsets.any() else "float32"
+        return "float64" if self.schema.offsets.any() and self.inputs != "centred" else "float32"
 
     def tensors(self, rows: Rows) -> dict[str, np.ndarray]:
         """`numeric`, `codes` and `words`, as far as there are any, with 0 in columns of costs."""
@@ -83,6 +83,7 @@ class Card:
             "costs": fixed[0].tolist(),
             "column_costs": dict(zip(policy.columns, slopes.tolist(), strict=True)),
             "numeric_dtype": self.numeric_dtype,
+            "offsets": [own if self.inputs == "centred" else 0 for own in self.offsets.tolist()],
             "kinds": [column.kind for column in schema.numeric]
             + ["number"] * (len(self.numeric) - len(schema.numeric)),
             "ranges": [[column.low, column.high] for column in schema.numeric],

@@ -257,9 +257,10 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--codes", action="store_true", help="take integer codes in place of text")
     export.add_argument(
         "--inputs",
-        choices=["packed", "columns"],
+        choices=["packed", "columns", "centred"],
         default="packed",
-        help="columns gives the file an input for each column, by name (default: packed)",
+        help="columns gives the file an input for each column, by name; centred keeps it to "
+        "float32, for OpenVINO and LiteRT (default: packed)",
     )
     export.add_argument(
         "--costs-input",

@@ -12,7 +12,7 @@ import tensorflow as tf
 from csvae_core.card import Card
 from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, UNSEEN
 from csvae_core.columns.texts import FIRST_WORD, Text
-from csvae_core.errors import InputError, check_choice
+from csvae_core.errors import InputError, check_choice, listing, warn
 from csvae_core.tables.rows import CODES, NUMERIC, WORDS
 from csvae_core.tables.text import as_text, find_names
 from csvae_core.tables.words import WORD
@@ -118,6 +118,12 @@ def graph_of(
         raise InputError(f"Only a CSVAE has the part {part!r}.")
     schema = model.schema
     card = Card(schema, model.policy, model.class_totals, part, inputs)
+    if not text and part != "generator" and card.numeric_dtype == "float64":
+        warn(
+            f"Column {listing(c.name for c in schema.numeric if c.offset)} has more digits than "
+            "float32 keeps, so the file takes float64, which OpenVINO rounds and LiteRT lacks. "
+            'For those, export with inputs="centred".'
+        )
     specs = {
         name: tf.TensorSpec((None, cells.shape[1]), cells.dtype, name)
         for name, cells in card.tensors(schema.no_rows()).items()
@@ -142,7 +148,8 @@ def graph_of(
             if numeric is not None and schema.numeric:
                 if len(card.numeric) > len(schema.numeric):  # The rest are only costs.
                     numeric = tf.gather(numeric, np.arange(len(schema.numeric)), axis=1)
-                given["numeric"] = centred(numeric, schema.offsets)
+                is_raw = inputs != "centred"
+                given["numeric"] = centred(numeric, schema.offsets) if is_raw else numeric
             return compute(model, given)
 
     columns = column_inputs(card) if inputs == "columns" else []
@@ -152,11 +159,11 @@ def graph_of(
 
 def _check_options(part: str, text: bool, inputs: str, costs_input: CostsInput) -> None:
     check_choice("part", part, PARTS)
-    check_choice("inputs", inputs, ("packed", "columns"))
+    check_choice("inputs", inputs, ("packed", "columns", "centred"))
     check_choice("costs_input", costs_input, _COST_INPUTS)
     if costs_input and part != "classifier":
         raise InputError(f"The {part} makes no decisions, so it takes no costs_input.")
-    if inputs == "columns" and part == "generator":
+    if inputs != "packed" and part == "generator":
         raise InputError('The generator reads no columns, so leave inputs="packed".')
     if inputs == "columns" and not text:
         raise InputError('With inputs="columns" a file has strings, so it cannot take codes.')
@@ -189,6 +196,8 @@ def _decide(card: Card, probabilities: tf.Tensor, given: Tensors) -> Tensors:
     if policy.columns and "costs" not in given:
         places = find_names(policy.columns, card.numeric)
         amounts = tf.cast(tf.gather(given["numeric"], places, axis=1), tf.float32)
+        if card.inputs == "centred":
+            amounts += card.offsets[places].astype(np.float32)
     if "row_costs" in given:
         fixed, slopes = (np.array(term, np.float32) for term in policy.terms)
         own = fixed if amounts is None else fixed + tf.tensordot(amounts, slopes, 1)

@@ -47,7 +47,8 @@ def to_onnx(
             runtimes without strings: 0 for blank, 1 for unseen, then the JSON's categories.
             With free text it also takes int32 `words`, as the JSON's `texts` describes.
         inputs: "packed" for the matrices `numeric` and `categorical`. "columns" for an input for
-            each column, by name, and the decision's `label` among the outputs.
+            each column, by name, and the decision's `label` among the outputs. "centred" is
+            "packed" for runtimes without float64: `numeric` is float32, less the JSON's `offsets`.
         costs_input: if true, each call must bring `costs`, [true, answer], which replace the
             model's. With "rows" it must bring `row_costs`, in which NaN keeps the model's.
     """
