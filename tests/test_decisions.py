@@ -88,7 +88,7 @@ def test_tied_rows_get_places_in_their_order():
 
 def test_the_linear_programs_stay_small_for_many_rows(monkeypatch):
     solver = Mock(wraps=linprog)
-    monkeypatch.setattr(capacity, "linprog", solver)
+    monkeypatch.setattr("scipy.optimize.linprog", solver)
     probabilities = np.random.default_rng(0).dirichlet([1, 2, 1], 100_000)
     answers = decide(probabilities, COSTS, capacity={"fraud": 0.2, "watch": 0.3})
     assert [(answers == name).sum() for name in ("fraud", "watch")] == [20_000, 30_000]
