@@ -17,7 +17,7 @@ from keras_csvae.models.loading import load_model
 from keras_csvae.models.sdae import SDAE
 
 if TYPE_CHECKING:
-    from keras_csvae import export, tuning  # noqa: F401
+    from keras_csvae import export, mlflow, tuning  # noqa: F401
     from keras_csvae.estimators import CSVAEClassifier, CSVAESampler, SMOTESDAEClassifier
     from keras_csvae.evaluation.monitor import monitor
     from keras_csvae.evaluation.report import Report
@@ -61,7 +61,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("export", "tuning"):
+    if name in ("export", "mlflow", "tuning"):
         return import_module(f"{__name__}.{name}")
     if name == "__version__":
         return metadata.version("keras-csvae")

@@ -23,6 +23,7 @@ from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.labels import as_labels
 from csvae_core.tables.text import find_names
+from keras_csvae.autologging import logged
 from keras_csvae.engine.feed import Resampler
 from keras_csvae.engine.job import Job
 from keras_csvae.models import fitting
@@ -142,6 +143,7 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
             model, source, class_weight=self.class_weight, resampler=self.resampler(model)
         )
 
+    @logged("sklearn", "keras", "tensorflow")
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, callbacks: Any = None
     ) -> Self:

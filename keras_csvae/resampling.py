@@ -16,6 +16,7 @@ from csvae_core.rules import learn_rules
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices
 from csvae_core.tables.rows import Rows
+from keras_csvae.autologging import unlogged
 from keras_csvae.layers.calendar import dates_of
 from keras_csvae.layers.scaler import Scaler
 from keras_csvae.layers.statistics import coded_columns, coded_numbers
@@ -185,6 +186,7 @@ class Smote:
         return replace(new, parents=np.where(new.parents < 0, -1, own[new.parents]).astype("i"))
 
 
+@unlogged
 def _interpolated(space: _Space, wanted: int, k: int, seed: int) -> Rows:
     """New rows from those of one class. SMOTENC itself takes many times as long."""
     count, width = space.numbers.shape
@@ -199,6 +201,7 @@ def _interpolated(space: _Space, wanted: int, k: int, seed: int) -> Rows:
     return space.new_rows(result[count + 1 :, :width], categories, labels, sampler.parents_)
 
 
+@unlogged
 def _resampled(sampler: BaseEstimator, space: _Space, classes: np.ndarray) -> tuple[slice, Rows]:
     """`classes` are the names under which the sampler knows the labels."""
     rows, width = space.rows, space.numbers.shape[1]

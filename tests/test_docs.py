@@ -14,6 +14,7 @@ from csvae_core.command.parser import build_parser
 from tests.helpers import COSTS, DATA, ROOT, SMALL, mixed_table, python, real_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEED_MORE = ("mlflow.md", "runtimes.md")  # Their own tests run them, with the packages they need.
 SCRIPTS = {
     "examples/keras_script.py": ([], "malignant"),
     "examples/sklearn_pipeline.py": ([], "Finding 99%"),
@@ -33,12 +34,15 @@ LAYERS = [
         for name in ("schema", "rules", "copies", "families", "costs", "column_costs")
     ),
     *(f"csvae_core.{name}" for name in ("policy_file", "capacity", "policy", "chunks")),
-    *(f"csvae_core.{name}" for name in ("answers", "card", "onnx_graph", "scorer")),
+    *(f"csvae_core.{name}" for name in ("answers", "card", "onnx_graph", "scorer", "pyfunc")),
     *(f"csvae_core.{name}" for name in ("preview", "command")),
-    *(f"keras_csvae.{name}" for name in ("costs", "plotting", "internals", "settings")),
+    *(
+        f"keras_csvae.{name}"
+        for name in ("costs", "plotting", "autologging", "internals", "settings")
+    ),
     *(f"keras_csvae.{name}" for name in ("architecture", "engine", "layers", "losses", "models")),
     *(f"keras_csvae.{name}" for name in ("resampling", "estimators", "evaluation", "tuning")),
-    *(f"keras_csvae.{name}" for name in ("export", "commands")),
+    *(f"keras_csvae.{name}" for name in ("export", "mlflow", "commands")),
 ]
 
 
@@ -61,7 +65,11 @@ def test_the_search_with_several_workers_runs(tmp_path):
     assert "Expected cost" in python(ROOT / "tuning" / "several_workers.py", 1, 2, cwd=tmp_path)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page.name not in NEED_MORE],
+    ids=lambda page: page.name,
+)
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     """Pages speak of a frame `X`, labels `y` of ok, watch and fraud, and files made from them."""
     monkeypatch.chdir(tmp_path)

@@ -4,6 +4,7 @@ import numpy as np
 
 from csvae_core.errors import InputError
 from csvae_core.tables.rows import Rows
+from keras_csvae.autologging import unlogged
 from keras_csvae.engine.data import Blocks, cell_hashes
 
 _REMEDY = (
@@ -46,6 +47,7 @@ def has_near_copies(rows: Rows) -> bool:
     return False
 
 
+@unlogged
 def _are_bunched(points: np.ndarray, in_class: np.ndarray, probes: np.ndarray, reach: int) -> bool:
     from sklearn.neighbors import NearestNeighbors  # Slow to import, and only datasets need it.
 

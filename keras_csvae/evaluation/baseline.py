@@ -16,6 +16,7 @@ from csvae_core.families import related_rows
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.rows import Rows
+from keras_csvae.autologging import unlogged
 from keras_csvae.layers.calendar import MOST_GAPPED, dates_of
 from keras_csvae.layers.clock import hours_of_week
 from keras_csvae.layers.statistics import coded_columns, coded_numbers, score_count
@@ -36,6 +37,7 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
     def __init__(self, columns: Mapping[Any, str] | None = None) -> None:
         self.columns = columns
 
+    @unlogged
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame = as_frame(X)
         self.schema_ = Schema.infer(frame, self.columns, labels=np.asarray(y))

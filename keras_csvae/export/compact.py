@@ -17,6 +17,7 @@ from csvae_core.errors import InputError, check_number
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import Table
 from csvae_core.tables.rows import Rows
+from keras_csvae.autologging import unlogged
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Program, Tensor
 from keras_csvae.engine.layout import Layout
@@ -121,6 +122,7 @@ def distil(
     return result
 
 
+@unlogged
 def _transfer_set(
     teacher: TableClassifier, student: Student, rows: Rows, random: np.random.Generator
 ) -> Rows:

@@ -8,6 +8,7 @@ from scipy.special import xlogy
 from sklearn.tree import DecisionTreeClassifier
 
 from keras_csvae.architecture import independent_members
+from keras_csvae.autologging import unlogged
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.layers.members import Constants, Shape
 
@@ -65,6 +66,7 @@ class Thresholds(Constants):
         return (self.members, input_shape[-2], self.slots)
 
 
+@unlogged
 def find_thresholds(features: np.ndarray, numbers: int, labels: np.ndarray) -> list[Threshold]:
     """The splits of a small tree on the first `numbers` features that are cliffs, not slopes."""
     model = DecisionTreeClassifier(

@@ -236,8 +236,16 @@ def _set_direction(callback: stock.Callback, model: CompiledNetwork) -> None:
         callback.mode = {"down": "min", "up": "max"}.get(direction or "", "auto")
 
 
+def is_mlflow_callback(callback: stock.Callback) -> bool:
+    """By name, since MLflow need not be installed. Its Keras and TensorFlow flavors have one."""
+    own = type(callback)
+    return own.__name__ == "MlflowCallback" and own.__module__.startswith("mlflow.")
+
+
 def _watches_batches(callback: stock.Callback) -> bool:
     """Whether any of its hooks for batches is more than one of Keras's that can go without."""
+    if is_mlflow_callback(callback):
+        return not callback.log_every_epoch
     frequency = getattr(callback, "save_freq", None) or getattr(callback, "update_freq", None)
     idle = [
         stock.Callback,

@@ -13,6 +13,7 @@ import pandas as pd
 from csvae_core import interrupts
 from csvae_core.copies import originals_in
 from csvae_core.files import PathLike
+from keras_csvae.autologging import logged
 from keras_csvae.engine.data import Source
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, STATISTICS, WEIGHT, Resampler
 from keras_csvae.engine.folds import folds_by_cuts, row_draws
@@ -33,6 +34,7 @@ class TableClassifier(EvaluatedNetwork):
         if self.scaler.statistics is not None and not self.record.is_trained:
             learn_from_labels(self, blocks, fitting.deal_folds(self, blocks))
 
+    @logged("keras", "tensorflow")
     def fit(
         self,
         x: Any = None,

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from csvae_core.tables.rows import Rows
+from keras_csvae.autologging import unlogged
 from keras_csvae.engine import backend
 
 _COUNT_GAIN, RATIO_GAIN = 0.4, 0.5  # They bring the features to a spread of about 1.
@@ -94,6 +95,7 @@ def word_weights(
         return np.stack(list(pool.map(fit, subsets)))
 
 
+@unlogged
 def _logistic(terms: sparse.csr_array, rows: Rows, classes: int) -> np.ndarray:
     """On tf-idf, with the classes balanced, so that a rare class's words are learned too."""
     weights, totals = np.zeros((terms.shape[1], classes)), np.bincount(rows.labels, rows.weights)
