@@ -1,6 +1,7 @@
 """The columns that a model expects."""
 
 import shlex
+from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from csvae_core.columns import KINDS, column_from, drift, learn_column
-from csvae_core.columns.base import Column, Context, Ignored
+from csvae_core.columns.base import Column, Context, Ignored, NotPlain
 from csvae_core.columns.categories import BLANK, UNSEEN, Category
 from csvae_core.columns.census import with_every_code
 from csvae_core.columns.numbers import Number, Numeric
@@ -17,7 +18,14 @@ from csvae_core.columns.overview import overview
 from csvae_core.columns.texts import FIRST_WORD, Text
 from csvae_core.errors import InputError, check_choice, listing, warn
 from csvae_core.tables.cells import CellError
-from csvae_core.tables.frames import Table, as_frame, few_records, find_columns, has_names
+from csvae_core.tables.frames import (
+    Table,
+    as_frame,
+    few_array_rows,
+    few_records,
+    find_columns,
+    has_names,
+)
 from csvae_core.tables.parse import Evidence
 from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import as_text
@@ -145,7 +153,8 @@ class Schema:
 
     def encode(self, x: Table, **known: np.ndarray | None) -> Rows:
         """Match the columns of `x` by name, or an array's by position, and encode them."""
-        if (records := few_records(x)) and (rows := self._encode_records(records, known)):
+        records = few_records(x) if self.named else few_array_rows(x, self._names)
+        if records and (rows := self._encode_records(records, known)) is not None:
             return rows
         frame = as_frame(x)
         positions = self._locate(frame)
@@ -183,21 +192,23 @@ class Schema:
         self, records: Sequence[Mapping[Any, object]], known: Mapping[str, np.ndarray | None]
     ) -> Rows | None:
         """A cell at a time. None if a name or a cell is not plain, and so needs a closer look."""
+        # Each call to NumPy takes as long as ten cells, and these buffers need the fewest.
+        numbers, codes, words = array("f"), array("i"), array("i")
         try:
-            cells = [[c.encode_cell(record[c.name]) for c in self.used] for record in records]
-        except KeyError:
+            for record in records:
+                numbers.extend([c.encode_cell(record[c.name]) - c.offset for c in self.numeric])
+                codes.extend([c.encode_cell(record[c.name]) for c in self.categorical])
+                for text, _, _ in self.texts:
+                    words.extend(text.word_ids_of_cell(record[text.name]))
+        except (KeyError, NotPlain):
             return None
-        if not self.named or any(None in row for row in cells):
-            return None
-        encoded, count = np.array(cells, float), len(self.numeric)
-        with np.errstate(over="ignore"):
-            numeric = (encoded[:, :count] - self.offsets).astype(np.float32)
-        ids = [
-            [id_ for c, _, _ in self.texts for id_ in c.word_ids_of_cell(record[c.name])]
-            for record in records
-        ]
-        codes = encoded[:, count:].astype(np.int32)
-        return Rows.of(numeric, codes, words=np.array(ids, np.int32), **known)
+        count = len(records)
+        return Rows.of(
+            np.ndarray((count, len(self.numeric)), np.float32, numbers),
+            np.ndarray((count, len(self.categorical)), np.int32, codes),
+            words=np.ndarray((count, self.words), np.int32, words),
+            **known,
+        )
 
     def _locate(self, frame: pd.DataFrame) -> list[int]:
         if has_names(frame) and (self.named or _is_renumbered(frame)):

@@ -22,6 +22,9 @@ from csvae_core.tables.frames import Table, as_frame, has_names
 from csvae_core.tables.rows import Rows
 
 _PIECE_ROWS = 512  # Their activations stay in a core's cache.
+_PIECES_A_TASK = 8  # So that a thread that falls behind, or Ctrl-C, holds nothing up for long.
+_OUTPUT = "probabilities"
+_TABLES = (pd.DataFrame, np.ndarray, list)
 
 
 class Scorer:
@@ -66,10 +69,9 @@ class Scorer:
             )
         self.schema, self.policy = card.schema, card.policy
         self.classes, self.class_totals = card.policy.classes, card.class_totals
-        self._prefix = INNER if card.inputs == "columns" else ""
         try:
             # Each thread runs pieces of its own, which scales better than sharing each product.
-            network = file.between(self._feed(self.schema.no_rows()), "probabilities")
+            network = file.between(self._feed(self.schema.no_rows()), _OUTPUT)
             self._session = open_session(network, threads=1)
         except Exception as error:
             if not is_runtime_error(error):
@@ -88,9 +90,9 @@ class Scorer:
 
     def predict_proba(self, x: Table | PathLike) -> np.ndarray:
         """The model's calibrated probabilities, [rows, classes]."""
+        if isinstance(x, dict) or (isinstance(x, _TABLES) and self._card.is_ordered):
+            return self.predict_rows(self.schema.read(x))  # Microseconds count for one row.
         parts = [self.predict_rows(self.schema.read(table)) for table in self._tables(x)]
-        if len(parts) == 1:
-            return parts[0]
         return np.concatenate([np.empty((0, len(self.classes)), np.float32), *parts])
 
     def decide(self, x: Table | PathLike, costs: Costs | Policy | None = None) -> np.ndarray:
@@ -133,22 +135,33 @@ class Scorer:
             yield table
 
     def _feed(self, rows: Rows) -> dict[str, np.ndarray]:
-        return {self._prefix + name: cells for name, cells in self._card.tensors(rows).items()}
+        tensors = self._card.tensors(rows)
+        if self._card.inputs == "columns":
+            return {INNER + name: cells for name, cells in tensors.items()}
+        return tensors
 
     def predict_rows(self, rows: Rows) -> np.ndarray:
         """`predict_proba` for rows that are already encoded."""
         if 0 < len(rows) <= _PIECE_ROWS:
-            return np.asarray(self._session.run(None, self._feed(rows))[0])
+            return self._run(rows)
         probabilities = np.empty((len(rows), len(self.classes)), np.float32)
 
         def run(starts: range) -> None:
             for start in starts:
                 piece = slice(start, start + _PIECE_ROWS)
-                [probabilities[piece]] = self._session.run(None, self._feed(rows[piece]))
+                probabilities[piece] = self._run(rows[piece])
 
         starts, threads = range(0, len(rows), _PIECE_ROWS), self._threads or _cores()
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(run, (starts[n : n + 8] for n in range(0, len(starts), 8))))
+        size = min(_PIECES_A_TASK, 1 + (len(starts) - 1) // threads)
+        if size >= len(starts) or threads == 1:
+            run(starts)
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(run, (starts[n : n + size] for n in range(0, len(starts), size))))
+        return probabilities
+
+    def _run(self, rows: Rows) -> np.ndarray:
+        probabilities: np.ndarray = self._session.run([_OUTPUT], self._feed(rows))[0]
         return probabilities
 
 

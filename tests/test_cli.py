@@ -76,16 +76,17 @@ def test_real_tables_go_through_fit_predict_and_export_as_they_are(command, tmp_
     )
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     probabilities, decisions = session.run(["probabilities", "decision"], raw_feed(card, frame))
-    np.testing.assert_allclose(probabilities, answers.iloc[:, 1:], atol=1e-5)
+    np.testing.assert_allclose(probabilities, answers.filter(like="p_"), atol=1e-5)
     assert np.array(card["classes"])[decisions].tolist() == answers["decision"].tolist()
 
 
 def test_predict_writes_decisions_and_probabilities(command, folder, fitted, table):
     answers = read(command("predict", "m.keras", "data.csv", "--keep", "code")[1])
-    assert answers.columns.tolist() == ["code", "decision", "p_fraud", "p_ok", "p_watch"]
+    shares = ["p_fraud", "p_ok", "p_watch"]
+    assert answers.columns.tolist() == ["code", "decision", *shares, "saving", "rank"]
     assert answers["code"].tolist() == table[0]["code"].tolist()
     assert answers["decision"].tolist() == fitted.decide(table[0]).tolist()
-    np.testing.assert_allclose(answers.iloc[:, 2:], fitted.predict(table[0]), atol=1e-7)
+    np.testing.assert_allclose(answers[shares], fitted.predict(table[0]), atol=1e-7)
     options = [
         "--capacity",
         "fraud",
@@ -194,7 +195,8 @@ def test_tune_generate_export_monitor_and_costs(command, folder):
         ("fit data.csv --target label --set size=1 -o m.keras", "not 'size'"),
         ("fit data.csv --target label -o absent/m.keras", "does not exist"),
         ("fit data.csv --target label -o m.h5", "end in .keras"),
-        ("predict data.csv data.csv", "not a whole keras-csvae model"),
+        ("predict data.csv data.csv", "is not an ONNX file from keras-csvae"),
+        ("generate data.csv --label ok -n 1", "not a whole keras-csvae model"),
         ("predict m.keras costs.csv -o out.csv", "no column 'amount'"),
         ("predict m.keras data.csv -o data.csv", "already an input"),
         ("predict m.keras data.csv -o out.json", "End the name in .csv"),
@@ -261,7 +263,7 @@ def test_the_nth_answer_is_that_of_the_nth_row(command, folder):
     spaced = [header, *rows[:3], ",,,,,,", *rows[3:], ",,,,,,"]
     (folder / "spaced.csv").write_text("\n".join(spaced), "utf-8")
     _, out, err = command("predict", "m.keras", "spaced.csv")
-    assert out.splitlines() == [*clean[:4], ",,,", *clean[4:]]
+    assert out.splitlines() == [*clean[:4], ",,,,,", *clean[4:]]
     assert "rows 4, 602 (empty)" in err
     options = ["--row-numbers", "--capacity", "fraud", "9", "-o", "out.parquet"]
     assert command("predict", "m.keras", "spaced.csv", *options)[0] == 0

@@ -77,7 +77,9 @@ def test_the_worked_decisions_and_costs_given_at_serving_time(tmp_path, format):
         set_probabilities(model, [1 - risk, risk])
         _, run = exported(model, tmp_path, format)
         assert run(numeric=x[:1])["decision"].tolist() == model.decide(x[:1]).tolist() == [decision]
+    _, run = exported(model, tmp_path, format, costs_input=True)
     assert run(numeric=x[:1], costs=np.float32([[0, 1], [20, 0]]))["decision"].tolist() == [1]
+    _, run = exported(model, tmp_path, format, costs_input="rows")
     per_row = np.float32([[[0, 1], [2, 0]], [[np.nan, np.nan], [100, np.nan]]])
     assert run(numeric=x[:2], row_costs=per_row)["decision"].tolist() == [0, 1]
 
@@ -94,8 +96,8 @@ def test_the_worked_decisions_and_costs_given_at_serving_time(tmp_path, format):
 def test_a_wrong_export_raises_and_leaves_the_older_files(
     fitted, tmp_path, monkeypatch, format, fault
 ):
-    def spoilt(model, given):
-        outputs = classify(model, given)
+    def spoilt(*arguments):
+        outputs = decide(*arguments)
         wrong = {
             "probabilities": outputs["probabilities"] * 1.0001,
             "decision": tf.argmax(outputs["probabilities"], 1),
@@ -103,11 +105,11 @@ def test_a_wrong_export_raises_and_leaves_the_older_files(
         }
         return outputs | {fault: wrong[fault]}
 
-    classify = graphs._classify
+    decide = graphs.Graph.decide
     if fault == "decision":
         exported(fitted, tmp_path, format)
     before = contents(tmp_path)
-    monkeypatch.setattr(graphs, "_classify", spoilt)
+    monkeypatch.setattr(graphs.Graph, "decide", spoilt)
     with pytest.raises(ExportError, match=fault):
         fitted.export(tmp_path / format, format=format)
     assert contents(tmp_path) == before
@@ -134,8 +136,7 @@ def test_only_the_inference_path_is_in_the_file(fitted, tmp_path):
     assert tuple(fitted.encoder.posterior.kernel.shape) not in shapes
     constants = {weight.name for weight in graph.initializer}
     assert not any(
-        "Random" in node.op_type
-        or (node.input and constants.issuperset(node.input) and "costs" not in str(node.input))
+        "Random" in node.op_type or (node.input and constants.issuperset(node.input))
         for node in graph.node
     )
 

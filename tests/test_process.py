@@ -1,7 +1,6 @@
 """What the package does to its process: telemetry, forks, interrupts and memory."""
 
 import gc
-import runpy
 import shutil
 import signal
 import subprocess
@@ -15,9 +14,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras_csvae.export.runtime import open_session
 
 from csvae_core import interrupts
+from csvae_core.onnx_graph import open_session
 from keras_csvae import CSVAE
 from keras_csvae.engine import backend
 from tests.helpers import COSTS, ROOT, SMALL, python
@@ -34,24 +33,16 @@ def stand_in_onnxruntime(tmp_path, monkeypatch):
     monkeypatch.delenv(SWITCH)
 
 
-@pytest.mark.parametrize(
-    "start",
-    [
-        lambda: open_session("m.onnx"),
-        lambda: runpy.run_path(str(ROOT / "export" / "onnxruntime_client.py")),
-    ],
-    ids=["export", "client"],
-)
-def test_telemetry_is_off_before_onnxruntime_is_imported(stand_in_onnxruntime, start):
+def test_telemetry_is_off_before_onnxruntime_is_imported(stand_in_onnxruntime):
     with pytest.raises(SystemExit, match=r"^1$"):
-        start()
+        open_session(b"")
 
 
 @pytest.mark.parametrize(("switch", "calls"), [("1", 1), ("", 1), ("0", 0)])
 def test_telemetry_is_turned_off_in_an_onnxruntime_imported_earlier(monkeypatch, switch, calls):
     monkeypatch.setitem(sys.modules, "onnxruntime", runtime := Mock())
     monkeypatch.setenv(SWITCH, switch)
-    open_session("m.onnx")
+    open_session(b"")
     names = [name for name, *_ in runtime.method_calls]
     assert names[: names.index("InferenceSession")].count("disable_telemetry_events") == calls
 
@@ -59,7 +50,7 @@ def test_telemetry_is_turned_off_in_an_onnxruntime_imported_earlier(monkeypatch,
 def test_one_module_imports_onnxruntime():
     sources = [*ROOT.glob("*csvae*/**/*.py"), *ROOT.glob("examples/*.py")]
     importers = [path.name for path in sources if "import onnxruntime" in path.read_text("utf-8")]
-    assert importers == ["runtime.py"]
+    assert importers == ["onnx_graph.py"]
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")

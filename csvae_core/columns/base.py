@@ -11,6 +11,10 @@ from csvae_core.tables.parse import Evidence
 from csvae_core.tables.text import as_text
 
 
+class NotPlain(Exception):
+    """Reading a cell takes a look at its whole column, which may then refuse it."""
+
+
 @dataclass(frozen=True)
 class Context:
     """What the rest of the training table says about a column.
@@ -89,9 +93,9 @@ class Column:
         """One number or code for each cell. `evidence` is that of the cells' own table."""
         raise NotImplementedError
 
-    def encode_cell(self, cell: object) -> float | None:
-        """What `encode` makes of one cell; None if that takes a look at the whole column."""
-        return None
+    def encode_cell(self, cell: object) -> float:
+        """What `encode` makes of one cell, without pandas' cost for each call; or `NotPlain`."""
+        raise NotPlain
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         """Numbers or codes as cells of the column's own type."""

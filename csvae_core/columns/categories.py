@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from csvae_core.columns.base import Column, Ignored, Sample
+from csvae_core.columns.base import Column, Ignored, NotPlain, Sample
 from csvae_core.columns.spellings import Spellings, Value
 from csvae_core.tables import parse
+from csvae_core.tables.cells import is_missing
 from csvae_core.tables.keys import key_table, keys_of
 from csvae_core.tables.parse import Evidence
 from csvae_core.tables.text import BLANKS, FEWEST_ROWS, as_text, fold, tidy, unpadded
@@ -150,12 +151,9 @@ class Category(Column):
         indices, texts = parse.distinct(cells)
         return np.asarray(self.codes_of(texts)[indices])
 
-    def encode_cell(self, cell: object) -> int | None:
-        if type(cell) is not str:
-            if not isinstance(cell, str | int | float | np.integer | None):
-                return None
-            cell = "" if cell is None or cell != cell else as_text(cell)
-        return self.codes_by_spelling.get(cell) or self.code(cell)
+    def encode_cell(self, cell: object) -> int:
+        text = cell if type(cell) is str else plain_text(cell)
+        return self.codes_by_spelling.get(text) or self.code(text)
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         cells = np.array([self.blank_word, None, *self.categories], dtype=object)[encoded]
@@ -239,6 +237,15 @@ class Code(Category):
             blank_rate=blank_rate,
             unseen_rate=unseen_rate,
         )
+
+
+def plain_text(cell: object) -> str:
+    """A lone cell as `parse.distinct` spells it."""
+    if is_missing(cell):
+        return ""
+    if not isinstance(cell, str | int | float | np.integer):
+        raise NotPlain
+    return as_text(cell)
 
 
 def most_codes(classes: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from csvae_core.columns import codes, precision
-from csvae_core.columns.base import Column, Ignored, Sample
+from csvae_core.columns.base import Column, Ignored, NotPlain, Sample
 from csvae_core.columns.categories import MAX_CATEGORIES, Category, most_codes
 from csvae_core.tables import parse
 from csvae_core.tables.blur import blurred_range
@@ -20,7 +20,7 @@ from csvae_core.tables.text import as_text, fold
 
 LARGEST = 1e30  # Leaves room to subtract two values in float32.
 _SLOTS_A_CODE = 20  # So that few share one.
-_PLAIN_NUMBERS = {int, np.float32, np.float64, np.int32, np.int64}
+_PLAIN_NUMBERS = (int, float, np.float32, np.int32, np.int64)
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,11 @@ class Numeric(Column):
     def takes_as_is(self, dtype: np.dtype) -> bool:
         """Whether cells of this type are their own encoding, so that they can be copied in bulk."""
         return parse.holds_numbers(dtype)
+
+    def encode_cell(self, cell: object) -> float:
+        if cell is None or cell is pd.NA or (isinstance(cell, float) and cell != cell):
+            return np.nan
+        raise NotPlain
 
     def within_range(self, encoded: np.ndarray) -> pd.Series:
         values = np.clip(encoded.astype(float), self.low, self.high)
@@ -161,12 +166,12 @@ class Number(Numeric):
             )
         return Notation(self.decimal_mark, self.delimiter).read(cells, evidence or Evidence())
 
-    def encode_cell(self, cell: object) -> float | None:
+    def encode_cell(self, cell: object) -> float:
         if type(cell) is float:
             return cell
-        if type(cell) in _PLAIN_NUMBERS and abs(cell) < LARGEST:  # type: ignore[arg-type]
-            return float(cell)  # type: ignore[arg-type]
-        return np.nan if cell is None else None
+        if isinstance(cell, _PLAIN_NUMBERS) and -LARGEST < cell < LARGEST:
+            return float(cell)
+        return super().encode_cell(cell)
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         values = self.within_range(encoded)
@@ -235,10 +240,10 @@ class Boolean(Numeric):
             return cells.to_numpy(dtype=float, na_value=np.nan)
         return parse.booleans(cells)
 
-    def encode_cell(self, cell: object) -> float | None:
-        if isinstance(cell, bool | np.bool_):
+    def encode_cell(self, cell: object) -> float:
+        if isinstance(cell, bool | np.bool_ | int | float) and cell in (0, 1):
             return float(cell)
-        return np.nan if cell is None else None
+        return super().encode_cell(cell)
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         return self.within_range(encoded).astype("boolean" if self.blank_rate else "bool")

@@ -17,10 +17,11 @@ from csvae_core.columns.categories import (
     Code,
     fairly_chosen,
     is_fair_to_keep,
+    plain_text,
 )
 from csvae_core.columns.spellings import Spellings
 from csvae_core.tables import parse
-from csvae_core.tables.text import FEWEST_ROWS, as_text, fold
+from csvae_core.tables.text import FEWEST_ROWS, fold
 from csvae_core.tables.words import ASCII_WORD, spellings_of, split_words
 
 NO_WORD, UNKNOWN_WORD, FIRST_WORD = 0, 1, 2
@@ -117,7 +118,7 @@ class Text(Code):
 
     def word_ids_of_cell(self, cell: object) -> list[int]:
         """One row of `word_ids`, without Arrow's cost for each call where the text is ASCII."""
-        text = "" if cell is None or cell != cell else as_text(cell)
+        text = plain_text(cell)
         words = (
             ASCII_WORD.findall(text.lower()) if text.isascii() else split_words([text])[0].tolist()
         )

@@ -3,27 +3,33 @@
 import re
 import zoneinfo
 from dataclasses import asdict, dataclass, replace
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from csvae_core.columns.base import Column, Sample
+from csvae_core.columns.base import Column, NotPlain, Sample
 from csvae_core.columns.numbers import Numeric
 from csvae_core.columns.spans import REAL_DAYS, seasons_recur, without_stand_ins, without_strays
 from csvae_core.errors import warn
 from csvae_core.tables import parse
 from csvae_core.tables.blur import blurred_range
-from csvae_core.tables.dates import Calendar, century_around, days_since_1970, looks_like_date
+from csvae_core.tables.dates import Calendar, century_around, looks_like_date
 from csvae_core.tables.parse import Evidence
 
 _MICROSECONDS = {"D": 86_400e6, "h": 3600e6, "min": 60e6, "s": 1e6, "ms": 1e3, "us": 1}
 _PERIODS = (0.125, 1.0, 7.0, 28.0)
 _FEWEST_PERIODS, _ROWS_A_PERIOD = 20, 15
 _DURATION = re.compile(r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(\.\d+)?")  # As pandas writes it.
-_PLAIN_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ T][0-2]\d:\d\d(?::\d\d)?)?", re.ASCII)
+_PLAIN_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d"
+    r"(?:[ T](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[-+]\d\d:[0-5]\d)?)?",
+    re.ASCII,
+)
 _EPOCH, _DAY = datetime(1970, 1, 1), timedelta(days=1)
+_UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
+_TICKS_A_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,9 @@ class Timed(Numeric):
 
     def takes_as_is(self, dtype: np.dtype) -> bool:
         return False
+
+    def encode_cell(self, cell: object) -> float:
+        return np.nan if cell is pd.NaT else super().encode_cell(cell)
 
     def _microseconds(self, days: np.ndarray) -> np.ndarray:
         return np.asarray((self.within_range(days) * _MICROSECONDS["D"]).round())
@@ -81,6 +90,9 @@ class Duration(Timed):
 
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         return parse.durations(cells)
+
+    def encode_cell(self, cell: object) -> float:
+        return cell / _DAY if isinstance(cell, timedelta) else super().encode_cell(cell)
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         lengths = pd.Series(self._microseconds(encoded).astype("timedelta64[us]"))
@@ -163,17 +175,20 @@ class Date(Timed):
         calendar = Calendar(self.day_first, self.last_year, self.year_first)
         return calendar.read(cells, from_file=from_file)
 
-    def encode_cell(self, cell: object) -> float | None:
+    def encode_cell(self, cell: object) -> float:
         if isinstance(cell, str) and _PLAIN_DATE.fullmatch(cell):
             try:
-                return (datetime.fromisoformat(cell) - _EPOCH) / _DAY
+                moment = datetime.fromisoformat(cell)
             except ValueError:
-                return None
-        if isinstance(cell, pd.Timestamp) and (cell.tz or self.zone in (None, "UTC")):
-            return float(days_since_1970(cell.asm8))
+                raise NotPlain from None
+            return (moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)) / _DAY
+        if type(cell) is date:
+            return (cell - _EPOCH.date()) / _DAY
         if type(cell) is datetime:
-            return self.encode_cell(pd.Timestamp(cell))
-        return np.nan if cell is None or cell is pd.NaT else None
+            cell = pd.Timestamp(cell)
+        if isinstance(cell, pd.Timestamp) and (cell.tz or self.zone in (None, "UTC")):
+            return int(cell.asm8.view("i8")) / _TICKS_A_DAY[cell.unit]
+        return super().encode_cell(cell)
 
     def decode(self, encoded: np.ndarray) -> pd.Series:
         moments = pd.Series(self._microseconds(encoded).astype("datetime64[us]"))

@@ -31,6 +31,12 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     return np.where(indices < 0, len(values), indices), [*map(as_text, values.tolist()), ""]
 
 
+def is_missing(cell: object) -> bool:
+    """`pd.isna` for one cell of the usual types. A list is not missing."""
+    is_nan = isinstance(cell, float) and cell != cell
+    return is_nan or cell is None or cell is pd.NA or cell is pd.NaT
+
+
 def is_blank(text: str) -> bool:
     """Whether text among numbers, booleans or dates stands for no value."""
     return text.strip().lower() in NO_VALUE

@@ -18,7 +18,7 @@ Table: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | ArrayLike
 
 MAX_COLUMNS = 10_000
 MAX_SPARSE_CELLS = 250_000_000
-_FEW_ROWS = 16
+_FEW_ROWS, _FEW_CELLS = 32, 1000
 
 
 def as_frame(x: Any) -> pd.DataFrame:
@@ -54,10 +54,26 @@ def few_records(x: Any) -> list[Mapping[Any, object]] | None:
         return [x]  # If its values are columns, they will not pass for cells.
     if isinstance(x, list):
         return x if len(x) <= _FEW_ROWS and all(isinstance(row, dict) for row in x) else None
-    if isinstance(x, pd.DataFrame) and len(x) <= _FEW_ROWS and x.columns.is_unique:
+    if isinstance(x, pd.DataFrame) and _are_few(x.shape) and x.columns.is_unique:
         names = x.columns.tolist()
         return [dict(zip(names, row, strict=True)) for row in x.to_numpy(object).tolist()]
     return None
+
+
+def few_array_rows(x: Any, names: list[str]) -> list[Mapping[Any, object]] | None:
+    """`few_records` for an array of numbers, or a list of lists, with these columns."""
+    if type(x) is np.ndarray and x.ndim == 2 and x.dtype.kind in "iuf" and _are_few(x.shape):
+        x = x.tolist()
+    if not isinstance(x, list) or len(x) > _FEW_ROWS:
+        return None
+    if not all(isinstance(row, list) and len(row) == len(names) for row in x):
+        return None
+    return [dict(zip(names, row, strict=True)) for row in x]
+
+
+def _are_few(shape: tuple[int, ...]) -> bool:
+    """Many columns of numbers are quicker to copy in bulk."""
+    return shape[0] <= _FEW_ROWS and shape[0] * shape[1] <= _FEW_CELLS
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
