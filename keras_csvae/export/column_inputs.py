@@ -1,5 +1,6 @@
 """A file with an input for each column: their names and types, and packing them for the graph."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,22 +10,29 @@ import tensorflow as tf
 
 from csvae_core.card import INNER, Card
 from csvae_core.errors import InputError, listing
+from csvae_core.tables.cells import NO_VALUE
 
 _TAKEN_NAMES = {
     *("probabilities", "expected_costs", "decision", "label", "blank", "unseen", "out_of_range"),
     *("costs", "row_costs", "latent", "novelty", ""),
 }
-_LEAP_YEAR = r"(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:[02468][048]|[13579][26])00)"
+_YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"  # There is no year 0.
+_FOURS = "(?:0[48]|[2468][048]|[13579][26])"  # From 04 to 96.
+_LEAP_YEAR = rf"(?:\d\d{_FOURS}|{_FOURS}00)"
 _DAY = (
-    r"\d{4}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)"
+    rf"{_YEAR}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)"
     rf"|(?:0[13578]|1[02])-31)|{_LEAP_YEAR}-02-29"
 )
-_CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+_HOUR, _SIXTY = r"(?:[01]\d|2[0-3])", r":[0-5]\d"
+_SECOND = rf"{_SIXTY}(?:\.\d{{1,9}})?"
+_ZONE = rf"Z|[-+]{_HOUR}(?:{_SIXTY})?"
 # What a cell of each kind must match. Its numbers, in order, are its fields.
 PATTERNS = {
-    "date": rf"(?:{_DAY})(?:[ T]{_CLOCK}(?:Z|[-+][01]\d(?::[0-5]\d)?)?)?",
-    "duration": rf"-?\d+ days?(?: \+?{_CLOCK})?",
+    "date": rf"(?:{_DAY})(?:[ T]{_HOUR}{_SIXTY}(?:{_SECOND})?(?:{_ZONE})?)?",
+    "duration": rf"-?\d{{1,9}} days?(?: \+?{_HOUR}{_SIXTY}{_SECOND})?",
 }
+# Besides "", such words as "NaT" and "None", which is what onnxruntime makes of None.
+BLANK_PATTERN = f"(?i:{'|'.join(map(re.escape, sorted(NO_VALUE)))})"
 EXAMPLES = {"date": "2024-01-31 23:00:00+02:00", "duration": "2 days 01:30:00"}
 # A date's fields are year, month, day, hour, minute, second, the hours and minutes ahead of UTC,
 # and those behind. A duration's are days, hours, minutes and seconds. A blank's first is NaN.
@@ -117,9 +125,10 @@ def _days_since_1970(year: tf.Tensor, month: tf.Tensor, day: tf.Tensor) -> tf.Te
 
 def tf_fields(own: ColumnInput, cells: tf.Tensor) -> tf.Tensor:
     """The fields of dates or durations. A cell in any other form stops the call."""
-    is_blank = tf.equal(cells, "")
+    is_blank = tf.strings.regex_full_match(cells, BLANK_PATTERN)
     is_sound = is_blank | tf.strings.regex_full_match(cells, PATTERNS[own.kind])
-    message = f"Column {own.column!r} needs cells such as {EXAMPLES[own.kind]}, and has"
+    # Without quotes, which TensorFlow would escape.
+    message = f"Column {own.column} needs cells such as {EXAMPLES[own.kind]}, and has"
     with tf.control_dependencies(
         [tf.Assert(tf.reduce_all(is_sound), [message, tf.boolean_mask(cells, ~is_sound)])]
     ):

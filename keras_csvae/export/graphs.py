@@ -42,6 +42,7 @@ class Graph:
         has_text: whether each format turns `codes` and `words` into `categorical` itself.
         columns: if there are any, each format makes the other inputs out of these.
         costs_input: the name of the costs that each call must bring, if any.
+        signature_inputs: with `columns` in a SavedModel, the column of each input of a signature.
     """
 
     model: TableClassifier | Student
@@ -51,6 +52,7 @@ class Graph:
     has_text: bool
     columns: list[ColumnInput]
     costs_input: str | None
+    signature_inputs: dict[str, str] | None = None
 
     @property
     def part(self) -> str:
@@ -78,6 +80,8 @@ class Graph:
         described["costs_input"] = self.costs_input
         if self.columns:
             described["input_columns"] = {own.name: own.column for own in self.columns}
+        if self.signature_inputs:
+            described["signature_inputs"] = self.signature_inputs
         if schema.texts and not self.has_text:
             described["word_pattern"] = WORD
             described["texts"] = [

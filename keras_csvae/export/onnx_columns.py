@@ -9,6 +9,7 @@ from onnx import TensorProto, compose, helper
 from csvae_core.card import INNER
 from csvae_core.tables.text import as_text
 from keras_csvae.export.column_inputs import (
+    BLANK_PATTERN,
     EXAMPLES,
     FIELDS,
     PATTERNS,
@@ -84,7 +85,9 @@ def _fields(nodes: Nodes, own: ColumnInput) -> str:
         split = nodes.split(nodes.concat(texts, strings(mark * (count - 1))), mark)
         return [nodes.add("Gather", split, place, axis=1) for place in range(count)]
 
-    cells = _sound(nodes, own, nodes.with_spare(own.name))
+    cells = nodes.with_spare(own.name)
+    is_blank = nodes.add("RegexFullMatch", cells, pattern=BLANK_PATTERN)
+    cells = _sound(nodes, own, nodes.add("Where", is_blank, strings(""), cells))
     if own.kind == "date":
         *fields, rest, behind = pieces(cells, "-", 4)
         rest, ahead = pieces(rest, "+")

@@ -1,8 +1,10 @@
 """SavedModel export, with the same inputs and outputs as ONNX."""
 
+import keyword
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from keras_csvae.export.destination import replacing_export
 from keras_csvae.export.graphs import CostsInput, Exportable, Graph, Tensors, graph_of
 from keras_csvae.layers import strings
 
+Specs = dict[str, tf.TensorSpec]
 CARD_FILE = "keras_csvae.json"
 _OWN_FOLDERS = ("assets", "variables")
 _OWN_FILES = (
@@ -53,6 +56,11 @@ def to_saved_model(
     check are `to_onnx`'s. A classifier also has the signatures `with_costs` and `with_row_costs`.
     """
     graph = graph_of(model, part, text, inputs, costs_input)
+    if graph.columns:
+        specs = _input_specs(graph)
+        graph = replace(
+            graph, signature_inputs={specs[c.name].name: c.column for c in graph.columns}
+        )
     with replacing_export(graph, path, _foreign_files, folder=True) as draft:
         module, signatures = _module(graph)
         tf.saved_model.save(module, str(draft), signatures=signatures)
@@ -112,6 +120,7 @@ def _spelt(graph: Graph, codes: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
 def _module(graph: Graph) -> tuple[tf.Module, dict[str, Any]]:
     """What is saved, and its signatures."""
     specs = _input_specs(graph)
+    every = graph.costs_spec("costs") | graph.costs_spec("row_costs") | specs
 
     @tf.function(autograph=False)
     def network(given: Tensors) -> tuple[Tensors, Tensors]:
@@ -125,6 +134,7 @@ def _module(graph: Graph) -> tuple[tf.Module, dict[str, Any]]:
 
     def serve(given: Tensors | tf.Tensor) -> Tensors:
         given = given if isinstance(given, dict) else dict.fromkeys(specs, given)
+        given = {name: tf.cast(cells, every[name].dtype) for name, cells in given.items()}
         outputs, numeric = shared({name: given[name] for name in specs})
         costs = {name: given[name] for name in given.keys() - specs.keys()}
         outputs = graph.decide(outputs, numeric | costs)
@@ -144,16 +154,32 @@ def _module(graph: Graph) -> tuple[tf.Module, dict[str, Any]]:
     module = tf.Module()
     module.serve = tf.function(serve, autograph=False)
     required = specs | graph.costs_spec(graph.costs_input)
-    module.serve.get_concrete_function(required)
-    if len(required) == 1:  # As Keras has it, a lone input needs no dict.
-        module.serve.get_concrete_function(*required.values())
+    for accepted in _float_variants(graph, required):
+        module.serve.get_concrete_function(accepted)
+        if len(accepted) == 1:  # As Keras has it, a lone input needs no dict.
+            module.serve.get_concrete_function(*accepted.values())
     signatures = dict.fromkeys(("serve", "serving_default"), signature(graph.costs_input))
     if graph.part == "classifier":
         signatures |= {f"with_{name}": signature(name) for name in ("costs", "row_costs")}
     return module, signatures
 
 
-def _input_specs(graph: Graph) -> dict[str, tf.TensorSpec]:
+def _float_variants(graph: Graph, specs: Specs) -> list[Specs]:
+    """The inputs, and again with all floats of one type, as a Keras layer hands them on.
+
+    float32 is left out if it would lose digits that the model reads.
+    """
+    dtypes = ["float64"] if graph.card.numeric_dtype == "float64" else ["float32", "float64"]
+    return [specs] + [
+        {
+            name: tf.TensorSpec(spec.shape, dtype, spec.name) if spec.dtype.is_floating else spec
+            for name, spec in specs.items()
+        }
+        for dtype in dtypes
+    ]
+
+
+def _input_specs(graph: Graph) -> Specs:
     if graph.columns:
         names = signature_names([own.name for own in graph.columns])
         return {
@@ -168,12 +194,19 @@ def _input_specs(graph: Graph) -> dict[str, tf.TensorSpec]:
 
 
 def signature_names(names: list[str]) -> list[str]:
-    """A signature's inputs need distinct identifiers, so any other name gets a place as well."""
-    counts = Counter(name.lower() for name in names)
+    """A signature's inputs are Python arguments, and graph nodes whose names ignore case.
+
+    Any name that cannot be one is spelt as `column_3_net_amount`, by its place.
+    """
+    counts = Counter(name.lower() for name in [*names, "costs", "row_costs", "self"])
+
+    def can_stay(name: str) -> bool:
+        is_argument = re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) and not keyword.iskeyword(name)
+        is_like_ours = re.match(r"column_\d+_", name.lower())
+        return bool(is_argument and not is_like_ours and counts[name.lower()] == 1)
+
     return [
-        name
-        if re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) and counts[name.lower()] == 1
-        else f"column_{place}_{re.sub('[^A-Za-z0-9]', '_', name)}"
+        name if can_stay(name) else f"column_{place}_{re.sub('[^A-Za-z0-9]', '_', name)}"
         for place, name in enumerate(names)
     ]
 
