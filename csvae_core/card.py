@@ -90,6 +90,13 @@ class Card:
             "categories": [list(map(as_text, column.categories)) for column in schema.categorical],
             "class_shares": (self.class_totals / self.class_totals.sum()).tolist(),
             "prior_ratios": policy.prior_ratios.tolist(),
+            # Outside Python, JSON does not tell the share 1.0 from the count 1.
+            "capacities": [
+                {"answer": answer, "share": limit}
+                if isinstance(limit, float)
+                else {"answer": answer, "rows": int(limit)}
+                for answer, limit in policy.limits.items()
+            ],
             "policy": policy.get_config(),
             "schema": schema.get_config() | {"columns": list(map(_lean, schema.columns))},
         }

@@ -66,6 +66,7 @@ class OnnxFile:
     def __init__(self, content: bytes) -> None:
         self._model = _model_class().FromString(content)
         self.metadata = {entry.key: entry.value for entry in self._model.metadata_props}
+        self.inputs = [value.name for value in self._model.graph.input]
 
     def between(self, inputs: Mapping[str, np.ndarray], output: str) -> bytes:
         """A model of the nodes that lead from tensors like these to one output."""

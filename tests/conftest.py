@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 from csvae_core.command import main
 from keras_csvae import CSVAE, SDAE
 from tests.helpers import COSTS, SMALL, mixed_table
+from tests.javascript import loans
 
 settings.register_profile(
     "seeded",
@@ -34,6 +35,16 @@ def fitted_sdae():
     model = SDAE(COSTS, seed=0, pretrain_epochs=2, **SMALL)
     model.fit(*mixed_table(), verbose=0)
     return model
+
+
+@pytest.fixture(scope="session")
+def lender(tmp_path_factory):
+    """A model of `loans()` and its ONNX file, shared: tests must change neither."""
+    model = CSVAE({"bad": {"good": 5}, "good": {"bad": 1}}, seed=0, **SMALL)
+    model.fit(*loans(), verbose=0)
+    path = tmp_path_factory.mktemp("lender") / "loans.onnx"
+    model.export(path)
+    return model, path
 
 
 @pytest.fixture

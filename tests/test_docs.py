@@ -35,7 +35,7 @@ LAYERS = [
     ),
     *(f"csvae_core.{name}" for name in ("policy_file", "capacity", "policy", "chunks")),
     *(f"csvae_core.{name}" for name in ("answers", "card", "onnx_graph", "scorer", "pyfunc")),
-    *(f"csvae_core.{name}" for name in ("preview", "command")),
+    *(f"csvae_core.{name}" for name in ("page_runtime", "page", "preview", "command")),
     *(
         f"keras_csvae.{name}"
         for name in ("costs", "plotting", "autologging", "internals", "settings")

@@ -1,9 +1,7 @@
 """What the package does to its process: telemetry, forks, interrupts and memory."""
 
 import gc
-import shutil
 import signal
-import subprocess
 import sys
 from collections import OrderedDict
 from contextlib import suppress
@@ -51,18 +49,6 @@ def test_one_module_imports_onnxruntime():
     sources = [*ROOT.glob("*csvae*/**/*.py"), *ROOT.glob("examples/*.py")]
     importers = [path.name for path in sources if "import onnxruntime" in path.read_text("utf-8")]
     assert importers == ["onnx_graph.py"]
-
-
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
-def test_the_node_client_turns_telemetry_off_before_loading_onnxruntime(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "export", tmp_path / "c", ignore=shutil.ignore_patterns("node_modules"))
-    stand_ins = {"onnxruntime-node": f"console.log(process.env.{SWITCH}); process.exit();"}
-    for name, code in (stand_ins | {"papaparse": ""}).items():
-        (tmp_path / "node_modules" / name).mkdir(parents=True)
-        (tmp_path / "node_modules" / name / "index.js").write_text(code)
-    monkeypatch.delenv(SWITCH)
-    command = ["node", tmp_path / "c" / "node_client.js", "m.onnx", "rows.csv"]
-    assert subprocess.check_output(command, text=True).strip() == "1"
 
 
 FORKING = """

@@ -17,6 +17,7 @@ _HOMES = {
     "costs": "csvae_core.command.costs",
     "describe": "csvae_core.command.describe",
     "predict": "csvae_core.command.predict",
+    "page": "csvae_core.command.page",
     "demo": "keras_csvae.commands.demo",
     **dict.fromkeys(["fit", "evaluate", "tune"], "keras_csvae.commands.train"),
     **dict.fromkeys(["generate", "export", "monitor"], "keras_csvae.commands.use"),

@@ -270,6 +270,18 @@ def build_parser() -> argparse.ArgumentParser:
     _add_policy(export, "the model's")
     export.add_argument("-o", "--output", required=True, metavar="PATH")
 
+    page = command("page", "write a web page that scores rows in the browser")
+    page.add_argument("model", metavar="MODEL", help="an .onnx file")
+    page.add_argument(
+        "--runtime",
+        metavar="DIR",
+        help="a folder that has onnxruntime-web (default: an earlier page's, that of "
+        "./node_modules, or one that npm fetches)",
+    )
+    page.add_argument(
+        "-o", "--output", required=True, metavar="FOLDER", help="for any static server to serve"
+    )
+
     monitor = command(
         "monitor", "compare a batch with training; the exit status is 1 on drift", model=True
     )
