@@ -31,11 +31,11 @@ const given = JSON.parse(await new Response(process.stdin).text());
 """
 
 
-def node(*arguments, **options):
+def node(*arguments, cwd=CLIENTS, **options):
     has_runtime = shutil.which("node") and (CLIENTS / "node_modules").exists()
     need(has_runtime, "Node.js, and npm install in export/")
     return subprocess.run(
-        ["node", *arguments], cwd=CLIENTS, capture_output=True, encoding="utf-8", **options
+        ["node", *arguments], cwd=cwd, capture_output=True, encoding="utf-8", **options
     )
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ import pytest
 from csvae_core import Scorer
 from keras_csvae import Policy, export
 from tests import variants
-from tests.helpers import COSTS, ROOT, blobs, mixed_table
+from tests.helpers import COSTS, ROOT, blobs, mixed_table, need
 from tests.javascript import (
     CLIENTS,
     MODULE,
@@ -24,6 +25,7 @@ from tests.javascript import (
     with_policy,
     without_strings,
 )
+from tests.test_docs import blocks
 
 SAVED = ROOT / "tests" / "saved"
 BY_AMOUNT = {"bad": {"good": "0.01 * amount + 1"}, "good": {"bad": 4}}
@@ -192,6 +194,23 @@ def test_the_client_prints_json_lines_and_trusts_no_json_beside_the_model(lender
     assert piped.stdout.startswith("decision,p_bad,p_good,saving,rank\n")
     refused = node("node_client.js", model, tmp_path / "absent.csv")
     assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
+
+
+def test_the_example_in_the_docs_runs_on_an_installed_copy(tmp_path):
+    need(shutil.which("npm"), "npm")
+    install = ["npm", "install", "--offline", "--no-audit", "--install-links", MODULE]
+    (tmp_path / "package.json").write_text("{}")
+    subprocess.run(install, cwd=tmp_path, check=True, capture_output=True)
+    runtime = "node_modules/onnxruntime-node"
+    (tmp_path / runtime).symlink_to(CLIENTS / runtime)
+    shutil.copy(SAVED / "format_1_mixed.onnx", tmp_path / "m.onnx")
+    frame = mixed_table(5)[0].assign(opened="2024-01-31")
+    saved(frame, tmp_path / "rows.csv")
+    [code] = blocks(ROOT / "docs" / "javascript.md", "js")
+    done = node(variants.write(code, tmp_path / "example.mjs"), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    expected = Scorer(tmp_path / "m.onnx").score(frame, keep=["amount"])
+    assert_same_answers(done.stdout, expected.to_csv(index=False))
 
 
 def test_the_client_turns_telemetry_off_before_loading_onnxruntime(tmp_path, monkeypatch):
