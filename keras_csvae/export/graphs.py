@@ -204,7 +204,9 @@ def _decide(card: Card, probabilities: tf.Tensor, given: Tensors) -> Tensors:
             amounts += card.offsets[places].astype(np.float32)
     if "row_costs" in given:
         fixed, slopes = (np.array(term, np.float32) for term in policy.terms)
-        own = fixed if amounts is None else fixed + tf.tensordot(amounts, slopes, 1)
+        own = fixed
+        if amounts is not None:  # Not `tensordot`, whose reshaping tract cannot follow.
+            own = fixed + tf.reduce_sum(amounts[:, :, None, None] * slopes, axis=1)
         costs = tf.where(tf.math.is_nan(given["row_costs"]), own, given["row_costs"])
         expected = tf.reduce_sum(with_prevalence(policy, probabilities)[:, :, None] * costs, axis=1)
     else:
