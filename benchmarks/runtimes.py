@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from benchmarks.business_tables import BUSINESS, split
 from benchmarks.harness import show
 from csvae_core.card import Card
 from csvae_core.onnx_graph import open_session
@@ -85,6 +84,9 @@ def differences(model, x):
 
 
 def main():
+    # The tests use the loaders, and lack the packages that hold these tables.
+    from benchmarks.business_tables import BUSINESS, split
+
     rows = {}
     for name in BUSINESS:
         x, x_test, y, _ = split(name)
