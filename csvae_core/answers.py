@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from csvae_core.chunks import frames, is_stream
+from csvae_core.errors import check_number
 from csvae_core.policy import Policy
+from csvae_core.reasons import Explainer, main_reasons
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import Table, find_columns
 from csvae_core.tables.rows import Rows
@@ -33,6 +35,8 @@ class Predictor(Protocol):
     def policy(self) -> Policy: ...
 
     def predict_rows(self, rows: Rows) -> np.ndarray: ...
+
+    def explainer(self) -> Explainer: ...
 
 
 def decisions(
@@ -61,35 +65,59 @@ class Batch(NamedTuple):
 class _Scored(NamedTuple):
     kept: pd.DataFrame
     probabilities: np.ndarray
+    to_explain: tuple[pd.DataFrame, Rows, np.ndarray] | None  # The cells, rows and costs.
 
 
 def answer_frames(
-    model: Predictor, batches: Iterable[Batch], policy: Policy, keep: Sequence[Hashable] = ()
+    model: Predictor,
+    batches: Iterable[Batch],
+    policy: Policy,
+    keep: Sequence[Hashable] = (),
+    reasons: int = 0,
 ) -> Iterator[pd.DataFrame]:
-    """For each batch: any kept columns, `decision`, `p_CLASS`, `saving` and `rank`.
+    """For each batch: any kept columns, `decision`, `p_CLASS`, `saving`, `rank` and any reasons.
 
     Ranks and capacities are over all the batches, which wait in a temporary file if they are many.
     """
+    check_number("reasons", reasons, 0, whole=True)
+    explainer, reasons = (
+        model.explainer() if reasons else None,
+        min(reasons, len(model.schema.used)),
+    )
     with tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as spool:
         queue = _Queue(policy)
         for features, table in batches:
             kept = table.iloc[:, find_columns(table, list(keep))]
             own = policy.for_table(_with_both(features, table, policy), model.schema)
-            probabilities = model.predict_rows(model.schema.read(features))
+            rows = model.schema.read(features)
+            probabilities = model.predict_rows(rows)
             queue.add(own.expected_costs(probabilities), own.groups)
             corrected = own.probabilities(probabilities).astype(np.float32)
-            pickle.dump(_Scored(kept, corrected), spool, pickle.HIGHEST_PROTOCOL)
+            to_explain = (model.schema.used_cells(features), rows, own.table) if reasons else None
+            pickle.dump(_Scored(kept, corrected, to_explain), spool, pickle.HIGHEST_PROTOCOL)
         spool.seek(0)
+        # With actions the decision is text, whichever answers a batch has.
+        answers = pd.Series(policy.answers.astype(str) if policy.actions else policy.answers)
         for chosen, saving, rank in queue.results():
-            kept, probabilities = pickle.load(spool)
-            # With actions the column is text, whichever answers a batch has.
-            answers = policy.answers.astype(str) if policy.actions else policy.answers
-            columns = {"decision": pd.Series(answers).take(chosen).array}
-            columns |= {
-                f"p_{name}": p for name, p in zip(model.classes, probabilities.T, strict=True)
-            }
-            found = pd.DataFrame(columns | {"saving": saving, "rank": rank}, index=kept.index)
+            kept, probabilities, to_explain = pickle.load(spool)
+            columns = {"decision": answers.take(chosen).array}
+            columns |= zip((f"p_{name}" for name in model.classes), probabilities.T, strict=True)
+            columns |= {"saving": saving, "rank": rank}
+            if explainer is not None:
+                cells, rows, costs = to_explain
+                labels = _classes_behind(chosen, probabilities, costs, policy.usual_answer)
+                columns |= main_reasons(cells, explainer.contributions(rows, labels), reasons)
+            found = pd.DataFrame(columns, index=kept.index)
             yield pd.concat([kept, found], axis=1) if len(keep) else found
+
+
+def _classes_behind(
+    chosen: np.ndarray, probabilities: np.ndarray, costs: np.ndarray, usual: int
+) -> np.ndarray:
+    """Each decision's class; for an action, the class on which it is expected to save the most."""
+    costs = np.broadcast_to(costs, (len(chosen), *costs.shape[1:]))
+    savings = probabilities * (costs[:, :, usual] - costs[np.arange(len(chosen)), :, chosen])
+    return np.where(chosen < probabilities.shape[1], chosen, savings.argmax(axis=1))
 
 
 def _with_both(features: pd.DataFrame, table: pd.DataFrame, policy: Policy) -> pd.DataFrame:

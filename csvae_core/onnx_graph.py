@@ -30,7 +30,7 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     },
     "Node": {"input": (1, ["string"]), "output": (2, ["string"]), "attribute": (5, ["Attribute"])},
     "Attribute": {"g": (6, "Graph")},
-    "Tensor": {"name": (8, "string")},
+    "Tensor": {"name": (8, "string"), "raw_data": (9, "bytes")},
     "Value": {"name": (1, "string"), "type": (2, "Type")},
     "Type": {"tensor_type": (1, "TensorType")},
     "TensorType": {"elem_type": (1, "int32"), "shape": (2, "Shape")},
@@ -67,6 +67,13 @@ class OnnxFile:
         self._model = _model_class().FromString(content)
         self.metadata = {entry.key: entry.value for entry in self._model.metadata_props}
         self.inputs = [value.name for value in self._model.graph.input]
+
+    def constants(self) -> dict[str, bytes]:
+        return {tensor.name: tensor.raw_data for tensor in self._model.graph.initializer}
+
+    def multiplied_by(self, kernel: str) -> str:
+        """The tensor that a constant is applied to."""
+        return str(next(node for node in self._model.graph.node if kernel in node.input).input[0])
 
     def between(self, inputs: Mapping[str, np.ndarray], output: str) -> bytes:
         """A model of the nodes that lead from tensors like these to one output."""

@@ -279,8 +279,16 @@ class Schema:
         for text, place, part in self.texts:
             restored[text.name] = text.decode_words(rows.codes[:, place], rows.words[:, part])
         frame = pd.DataFrame(restored).reindex(columns=self._names)
-        keys = (self._keys or self._names) if self.named else range(frame.shape[1])
-        return frame.set_axis(pd.Index(keys), axis=1)
+        return frame.set_axis(self.keys, axis=1)
+
+    @property
+    def keys(self) -> pd.Index:
+        """The columns' labels, as the training table had them."""
+        return pd.Index((self._keys or self._names) if self.named else range(len(self.columns)))
+
+    def used_cells(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A table's own cells of the `used` columns."""
+        return frame.iloc[:, self._locate(frame)]
 
     def ranges(self) -> np.ndarray:
         """The least and greatest encoded training number of each column: float32 [2, columns]."""

@@ -17,7 +17,9 @@ from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number, listing
 from csvae_core.files import PathLike
 from csvae_core.onnx_graph import OnnxFile, is_runtime_error, open_session
+from csvae_core.onnx_reasons import read_reasons
 from csvae_core.policy import Policy, as_policy
+from csvae_core.reasons import Explainer, explainer_of
 from csvae_core.tables.frames import Table, as_frame, has_names
 from csvae_core.tables.rows import Rows
 
@@ -53,6 +55,7 @@ class Scorer:
 
     def _open(self, name: str, content: bytes, threads: int | None) -> None:
         self._name, self._content, self._threads = name, content, threads
+        self._explainer: Explainer | None = None
         try:
             file = OnnxFile(content)
             self._card = card = Card.read(file.metadata[METADATA_KEY])
@@ -105,25 +108,44 @@ class Scorer:
         costs: Costs | Policy | None = None,
         *,
         keep: Sequence[Hashable] = (),
+        reasons: int = 0,
     ) -> pd.DataFrame:
         """The frame that `keras-csvae predict` writes, with the index of `x`.
 
         It has the columns in `keep`, `decision`, a `p_CLASS` for each class, `saving` and `rank`.
+        With `reasons`, that many pairs of `reason_N` and `effect_N` follow.
         """
         keep = [keep] if isinstance(keep, str) else keep
         batches = (Batch(frame, frame) for frame in map(as_frame, self._tables(x)))
-        parts = list(answer_frames(self, batches, self._policy(costs), keep))
+        parts = list(answer_frames(self, batches, self._policy(costs), keep, reasons))
         if not parts:
             raise InputError("The dataset has no rows.")
         if len(parts) == 1:
             return parts[0]
         return pd.concat(parts, ignore_index=not isinstance(_readable(x), LabelledFile))
 
+    def explain(self, x: Table, label: object, *, reference: Table | None = None) -> pd.DataFrame:
+        """What each column adds to the log odds of a class, as the Keras model's `explain`."""
+        return self.explainer(reference).explain(self._whole(x), label, self.classes)
+
+    def explainer(self, reference: Table | None = None) -> Explainer:
+        if reference is None and self._explainer is not None:
+            return self._explainer
+        parts = read_reasons(OnnxFile(self._content), self._feed)
+        explainer = explainer_of(self.schema, self.predict_rows, parts, reference)
+        if reference is None:
+            self._explainer = explainer
+        return explainer
+
     def _policy(self, costs: Costs | Policy | None) -> Policy:
         if costs is None and self.policy is self._card.policy:
             return self.policy
         policy = as_policy(self.policy if costs is None else costs)
         return policy.for_classes(self.classes, self.class_totals)
+
+    def _whole(self, x: Table | PathLike) -> Table:
+        tables = list(self._tables(x))
+        return tables[0] if len(tables) == 1 else pd.concat(map(as_frame, tables))
 
     def _tables(self, x: Table | PathLike) -> Iterator[Table]:
         for table in frames(_readable(x)):

@@ -9,7 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
+from scipy.special import expit
+
+from csvae_core.errors import check_number
+from csvae_core.files import PathLike, replacing
 
 _STYLE: Any = {
     "text.parse_math": False,  # Or a class called "$5 to $10" would be read as a formula.
@@ -59,3 +65,34 @@ def short_names(names: Iterable[object], most: int = 28) -> list[str]:
 
 def _one_line(name: object) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in str(name)).split())
+
+
+def waterfall(
+    base: float, steps: pd.Series, label: object, most: int, path: PathLike | None
+) -> Figure:
+    """Bars end to end, the longest first, from a base to the log odds that they add up to."""
+    check_number("most", most, 1, whole=True)
+    steps = steps.sort_values(key=abs, ascending=False)
+    names, lengths = short_names(steps.index[:most], 40), steps.to_numpy()[:most]
+    if len(steps) > most:
+        names.append(f"{len(steps) - most} more")
+        lengths = np.append(lengths, steps.iloc[most:].sum())
+    ends = base + np.cumsum(lengths)
+    with figure(7.5, 1.4 + 0.34 * len(names)) as canvas:
+        axes, places = canvas.subplots(), np.arange(len(names))
+        bars = axes.barh(
+            places, lengths, left=ends - lengths, color=np.where(lengths > 0, "C3", "C0")
+        )
+        axes.bar_label(bars, [f"{length:+.2f}" for length in lengths], padding=3)
+        for at, name, style in ((base, "typical rows", ":"), (ends[-1], "this row", "--")):
+            axes.axvline(at, color="0.4", linestyle=style, label=f"{name}: {100 * expit(at):.3g}%")
+        axes.set_yticks(places, names)
+        axes.invert_yaxis()
+        axes.use_sticky_edges = False
+        axes.margins(x=0.12)
+        axes.set_xlabel(f"log odds of {short(label)}")
+        canvas.legend(loc="outside upper right", ncols=2)
+        if path is not None:
+            with replacing(path) as draft:
+                canvas.savefig(draft, dpi=110)
+        return canvas

@@ -34,7 +34,9 @@ LAYERS = [
         for name in ("schema", "rules", "copies", "families", "costs", "column_costs")
     ),
     *(f"csvae_core.{name}" for name in ("policy_file", "capacity", "policy", "chunks")),
-    *(f"csvae_core.{name}" for name in ("answers", "card", "onnx_graph", "scorer", "pyfunc")),
+    *(f"csvae_core.{name}" for name in ("shapley", "deep_shapley", "reference", "reasons")),
+    *(f"csvae_core.{name}" for name in ("answers", "card", "onnx_graph", "onnx_reasons")),
+    *(f"csvae_core.{name}" for name in ("scorer", "pyfunc")),
     *(f"csvae_core.{name}" for name in ("page_runtime", "page", "preview", "command")),
     *(
         f"keras_csvae.{name}"

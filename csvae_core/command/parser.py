@@ -193,6 +193,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="copy this column to the output; repeatable",
     )
     predict.add_argument(
+        "--reasons",
+        type=int,
+        default=0,
+        metavar="N",
+        help="add the N columns that speak most for each decision, with their values",
+    )
+    predict.add_argument(
         "--row-numbers", action="store_true", help="begin each answer with its row's number"
     )
     predict.add_argument("-o", "--output", metavar="FILE", help=_OUTPUT)

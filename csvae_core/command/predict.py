@@ -34,7 +34,9 @@ def predict(arguments: Namespace) -> None:
                 yield Batch(features_of(arguments, frame, model.schema), frame)
                 bar.update(len(frame))
 
-    answers = answer_frames(model, batches(), policy_of(arguments, model), arguments.keep)
+    answers = answer_frames(
+        model, batches(), policy_of(arguments, model), arguments.keep, arguments.reasons
+    )
     lines = _line_for_line(answers)
     if arguments.row_numbers:
         lines = (frame.rename_axis("row").reset_index(allow_duplicates=True) for frame in lines)

@@ -13,6 +13,8 @@ from csvae_core.card import Card
 from csvae_core.columns.categories import BLANK, FIRST_CATEGORY, UNSEEN
 from csvae_core.columns.texts import FIRST_WORD, Text
 from csvae_core.errors import InputError, check_choice, listing, warn
+from csvae_core.onnx_reasons import describe_reasons
+from csvae_core.reasons import MOST_SAMPLED
 from csvae_core.tables.rows import CODES, NUMERIC, WORDS
 from csvae_core.tables.text import as_text, find_names
 from csvae_core.tables.words import WORD
@@ -96,6 +98,16 @@ class Graph:
         if self.part == "generator":
             described["noise"] = self.inputs["noise"].shape[1:].as_list()
         return json.dumps(described, ensure_ascii=False, indent=1, allow_nan=False)
+
+    def describe_reasons(self) -> str | None:
+        """What a scorer needs to give reasons."""
+        model, stack = self.model, None
+        reference = model.reference if isinstance(model, Student) else model.record.reference
+        if self.part != "classifier" or reference is None:
+            return None
+        if isinstance(model, TableClassifier) and len(model.schema.used) > MOST_SAMPLED:
+            stack = model.dense_stack()
+        return describe_reasons(reference, stack)
 
     def spellings(self) -> list[list[str]]:
         """For each text column, the text of each code."""

@@ -11,6 +11,7 @@ from csvae_core.card import METADATA_KEY
 from csvae_core.errors import ExportError
 from csvae_core.files import PathLike
 from csvae_core.onnx_graph import is_runtime_error, open_session
+from csvae_core.onnx_reasons import REASONS_KEY
 from csvae_core.scorer import Scorer
 from keras_csvae.export.checks import Arrays, Exported, check
 from keras_csvae.export.destination import replacing_export
@@ -107,7 +108,8 @@ def convert(graph: Graph) -> onnx.ModelProto:
     first = ["label", "probabilities", "expected_costs", "decision"]
     body.output.sort(key=lambda value: [*first, value.name].index(value.name))
     proto.ir_version, proto.producer_name = 9, _PRODUCER
-    helper.set_model_props(proto, {METADATA_KEY: graph.describe()})
+    metadata = {METADATA_KEY: graph.describe(), REASONS_KEY: graph.describe_reasons()}
+    helper.set_model_props(proto, {key: text for key, text in metadata.items() if text})
     onnx.checker.check_model(proto)
     return proto
 

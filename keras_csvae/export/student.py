@@ -28,6 +28,7 @@ class Student(keras.Model):
         self.schema, self.classes, self.policy = teacher.schema, teacher.classes, teacher.policy
         self.class_totals, self.cost_matrix = teacher.class_totals, teacher.cost_matrix
         self.scaler: Scaler | None = None
+        self.reference = teacher.record.reference
 
     def create_stack(self, width: int, hidden: Sequence[int], seed: int) -> None:
         widths = [width, *hidden, len(self.classes)]

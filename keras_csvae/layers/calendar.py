@@ -87,6 +87,11 @@ class DateFeatures(Constants):
             for date, period in self.keys
         ]
 
+    def owners(self) -> list[tuple[int, int]]:
+        """The two numeric columns that each feature is from."""
+        own = (1 + 7 + 4) * list(self.places) + 5 * [self.places[n] for n in self.timed]
+        return [(at, at) for at in own] + [(self.places[a], self.places[b]) for a, b in self.pairs]
+
     def adapt(self, rows: Rows, schema: Schema) -> None:
         dates = list(dates_of(schema).values())
         offsets = np.array([date.offset for date in dates])

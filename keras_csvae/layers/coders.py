@@ -129,6 +129,18 @@ class Encoder(Stack):
             return embedded
         return side_by_side([embedded, self.thresholds.steps(features)])
 
+    def owners(self, of_features: np.ndarray) -> np.ndarray:
+        """From `Scaler.owners` to those of what `embed` gives, [2, members, inputs]."""
+        features = np.arange(of_features.shape[1])
+        if self.embedding is not None:
+            waves = np.tile(np.arange(self.embedding.numbers), self.embedding.waves)
+            features = np.append(features, waves)
+        sources = np.tile(features, (self.members, 1))
+        if self.thresholds is not None:
+            stepped = self.thresholds.heights.numpy().argmax(axis=1) % self.numbers
+            sources = np.hstack([sources, stepped])
+        return of_features[:, sources]
+
     def _jittered(self, features: Tensor, noise: Noise) -> Tensor:
         """Uniform noise on the numbers, whose standard deviation is the `noise` setting."""
         deviation = noise.level("noise")

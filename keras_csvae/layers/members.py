@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
+from csvae_core.deep_shapley import Dense
 from keras_csvae.architecture import independent_members
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.calibration import Calibration
@@ -104,6 +105,10 @@ class MemberDense(MemberLayer):
     def compute_output_shape(self, input_shape: Shape) -> Any:
         return (self.members, input_shape[-2], self.units)
 
+    def first_output(self) -> Dense:
+        """The weights behind its output, or behind the first of two."""
+        return Dense(self.kernel.numpy(), self.bias.numpy(), self.activation)
+
 
 def _affine(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     x = with_member_axis(x)
@@ -127,6 +132,10 @@ class SplitDense(MemberDense):
         # Two products, so that a compiled or exported graph drops the one it does not use.
         parts = (slice(self.split), slice(self.split, None))
         return [_affine(x, kernel[:, :, part], bias[:, :, part]) for part in parts]
+
+    def first_output(self) -> Dense:
+        kernel, bias, activation = super().first_output()
+        return Dense(kernel[..., : self.split], bias[..., : self.split], activation)
 
     def compute_output_shape(self, input_shape: Shape) -> list[Shape]:
         sizes = (self.split, self.units - self.split)

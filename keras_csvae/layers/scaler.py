@@ -143,6 +143,24 @@ class Scaler(Curves):
         slots = [] if self.calendar is None else self.calendar.read(cells[NUMERIC]).slots
         return self.statistics.addresses(cells, slots)
 
+    def owners(self) -> np.ndarray:
+        """The two used columns that each feature is from, [2, features]. Only a gap's differ."""
+        numbers, calendar, statistics = self.numbers, self.calendar, self.statistics
+        own = [*range(numbers), *range(self.flags)]
+        own += [numbers + owner for owner, _ in indicator_codes(self.schema)]
+        own += [0] * (self.cell_width - len(own))  # Spare slots, which are always 0.
+        pairs = [(column, column) for column in own]
+        if calendar is not None:
+            pairs += calendar.owners()
+        if statistics is not None:
+            keys = [calendar.places[key.date] for key in calendar.keys] if calendar else []
+            coded = [*(numbers + at for at in statistics.places), *statistics.number_places, *keys]
+            own = np.repeat(coded, statistics.scores + 1).tolist()
+            for place, _, _ in statistics.parts:
+                own += [numbers + place] * (2 * statistics.scores + 1)
+            pairs += [(column, column) for column in own]
+        return np.array(pairs, int).T
+
     def compute_output_spec(self, inputs: Tensor) -> keras.KerasTensor:
         members = self.statistics.readers if self.statistics else 1
         return keras.KerasTensor((members_of(inputs) or members, None, self.width))

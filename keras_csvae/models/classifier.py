@@ -20,12 +20,13 @@ from keras_csvae.engine.folds import folds_by_cuts, row_draws
 from keras_csvae.engine.loop import Logs
 from keras_csvae.models import calibrating, fitting, inspection
 from keras_csvae.models.callbacks import Validator, fit_job
-from keras_csvae.models.evaluating import EVALUATION_ROWS, EvaluatedNetwork
+from keras_csvae.models.evaluating import EVALUATION_ROWS
+from keras_csvae.models.explaining import ExplainedNetwork
 from keras_csvae.models.from_labels import learn_from_labels, undone_unless_trained
 from keras_csvae.models.out_of_fold import OutOfFold
 
 
-class TableClassifier(EvaluatedNetwork):
+class TableClassifier(ExplainedNetwork):
     """The base of `CSVAE` and `SDAE`, and of any model that trains as they do."""
 
     def adapt(self, x: Any, y: Any = None, sample_weight: Any = None) -> None:

@@ -97,6 +97,9 @@ class CSVAE(TableClassifier):
     def output_layer(self) -> MemberDense:
         return self.decoder.head
 
+    def layers_to_logits(self) -> Sequence[keras.Layer]:
+        return [*self.encoder.hidden, self.encoder.posterior, *self.decoder.layers]
+
     @classmethod
     def paper(cls, costs: Costs = "equal", **overrides: Any) -> Self:
         """The published network and loss: inputs in [-1, 1], layers 64-32-z-32-64, equation 9.

@@ -9,9 +9,11 @@ import keras
 import numpy as np
 
 from csvae_core.costs import CostMatrix
+from csvae_core.reference import reference_config, reference_from
 from csvae_core.rules import rule_config, rule_from
 from csvae_core.rules.kinds import Rule
 from csvae_core.schema import Schema
+from csvae_core.tables.rows import Rows
 
 
 @dataclass
@@ -27,6 +29,7 @@ class TrainingRecord:
         digest: of the weights that `summary`, and a generator's statistics, describe.
         rules: what every training row keeps, and so generated rows must.
         statistics_rows: how many rows the class statistics were learned from.
+        reference: the made-up typical rows that reasons are measured against.
     """
 
     schema: Schema | None = None
@@ -44,6 +47,7 @@ class TrainingRecord:
     folds_digest: int | None = None
     rules: Iterable[Rule] = ()
     statistics_rows: int = 0
+    reference: Rows | None = None
 
     def untrained(self) -> "TrainingRecord":
         """Only what it takes to build a model of the same shape."""
@@ -56,6 +60,7 @@ class TrainingRecord:
             "schema": self.schema and self.schema.get_config(),
             "costs": self.costs and self.costs.get_config(),
             "rules": list(map(rule_config, self.rules)),
+            "reference": self.reference and reference_config(self.reference),
         }
 
     @classmethod
@@ -64,6 +69,7 @@ class TrainingRecord:
             "schema": config["schema"] and Schema.from_config(config["schema"]),
             "costs": config["costs"] and CostMatrix.from_config(config["costs"]),
             "rules": tuple(map(rule_from, config.get("rules", ()))),
+            "reference": config.get("reference") and reference_from(config["reference"]),
         }
         return cls(**{**config, **learned})
 

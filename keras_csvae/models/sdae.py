@@ -1,7 +1,7 @@
 """The stacked denoising autoencoder of Zhang, Song, Pei and Jiang's SMOTE-SDAE."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -121,6 +121,9 @@ class SDAE(TableClassifier):
 
     def output_layer(self) -> MemberDense:
         return self.head
+
+    def layers_to_logits(self) -> Sequence[keras.Layer]:
+        return [*self.encoder.hidden, self.head]
 
     @classmethod
     def paper(cls, costs: Costs = "equal", **overrides: Any) -> Self:

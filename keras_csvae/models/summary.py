@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from csvae_core.errors import listing, warn
+from csvae_core.reference import reference_rows
 from csvae_core.tables.rows import Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.data import Blocks
@@ -96,6 +97,7 @@ def write_summary(
         held_out[member, held] = True
     record = model.record
     record.summary = summary | model.learn_statistics(folds.sample, held_out)
+    record.reference = reference_rows(folds.sample)
     record.class_totals, record.digest = blocks.totals.tolist(), model.digest()
     record.folds_digest = record.digest if out_of_fold and folds.cuts is not None else None
 
