@@ -82,7 +82,9 @@ def main():
     }
     for measure, names in ((accuracy, options.exact), (speed, options.timed)):
         found = {
-            name: cached("reasons", f"{name}, {measure.__name__}", partial(measure, options.data, name))
+            name: cached(
+                "reasons", f"{name}, {measure.__name__}", partial(measure, options.data, name)
+            )
             for name in names
             if name != "none"
         }

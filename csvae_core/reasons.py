@@ -77,11 +77,8 @@ class Explainer:
     def explain(self, x: Table, label: object, classes: np.ndarray) -> pd.DataFrame:
         """A frame with a column for each of training's, and the base."""
         rows = self.schema.read(x)
-        named = (
-            np.array([label], object)
-            if np.ndim(label) == 0
-            else aligned(label, row_index(x), "label")
-        )
+        is_one = not pd.api.types.is_list_like(label)
+        named = np.array([label], object) if is_one else aligned(label, row_index(x), "label")
         labels = class_indices(named, classes, "The labels to explain")
         if len(labels) not in (1, len(rows)):
             raise InputError(f"Give one label, or one for each of {len(rows):,} rows.")
