@@ -16,6 +16,7 @@ from keras_csvae.layers.members import Constants
 RANGES = {"symmetric": (-1.0, 1.0), "unit": (0.0, 1.0)}
 _QUANTILES = np.array([0, *ndtr(np.linspace(-2.8, 2.8, 15)), 1])
 _RANK_SHARE, _HIGHEST = 0.5, 6.0
+_GRID = 2.0**-21  # In float32, its multiples add up exactly in any order, as far as 8.
 
 
 @independent_members
@@ -54,7 +55,17 @@ class Curves(Constants):
 
     def scaled(self, numeric: Tensor) -> Tensor:
         filled = ops.where(ops.isnan(numeric), self.fill.value, numeric)
-        return self.floor.value + rise(filled, self.knots.value, self.slopes.value)
+        knots, slopes = self.knots.value, self.slopes.value
+        # From the middle knot, most rows' sums are short and small, so runtimes round them alike.
+        middle = slopes.shape[-2] // 2
+        return self._height_at(middle) + rise(filled, knots, slopes, middle)
+
+    def _height_at(self, knot: int) -> Tensor:
+        if not knot:
+            return self.floor.value
+        knots, slopes = self.knots.value[..., : knot + 1, :], self.slopes.value[..., :knot, :]
+        rises = (knots[..., 1:, :] - knots[..., :-1, :]) * slopes
+        return self.floor.value + ops.sum(ops.floor(rises / _GRID + 0.5), axis=-2) * _GRID
 
     def curves(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each numeric column's knots and heights, for `np.interp` in either direction."""
@@ -93,20 +104,23 @@ def _curve(values: np.ndarray, scaling: str) -> tuple[np.ndarray, np.ndarray, fl
     return knots, np.clip(blend, -_HIGHEST, _HIGHEST), median, smooth
 
 
-def rise(x: Tensor, knots: Tensor, slopes: Tensor) -> Tensor:
-    """How far piecewise-linear curves have risen at `x`, [..., rows, columns].
+def rise(x: Tensor, knots: Tensor, slopes: Tensor, origin: int = 0) -> Tensor:
+    """How far piecewise-linear curves have risen at `x`, [..., rows, columns], since one knot.
 
     Knots and slopes are [..., 1, segments (+ 1), columns].
     """
+    starts, ends = knots[..., :-1, :], knots[..., 1:, :]
+    # Each segment is measured from its end that is nearer the origin.
+    is_before = (np.arange(slopes.shape[-2]) < origin)[:, None]
+    anchors = ops.where(is_before, ends, starts)
+    segments = (anchors, starts - anchors, ends - anchors, slopes)
 
-    def part(x: Tensor, start: Tensor, end: Tensor, slope: Tensor) -> Tensor:
-        # OpenVINO would multiply out a difference times the slope, and so lose a date's digits.
-        return ops.minimum(ops.maximum(x - start, 0.0), end - start) * slope
+    def part(x: Tensor, anchor: Tensor, low: Tensor, high: Tensor, slope: Tensor) -> Tensor:
+        # OpenVINO would multiply out a bare difference times the slope, and lose a date's digits.
+        return ops.minimum(ops.maximum(x - anchor, low), high) * slope
 
     if x.shape[-2] is None:  # Runtimes that go op by op want few ops.
-        return ops.sum(
-            part(x[..., None, :], knots[..., :-1, :], knots[..., 1:, :], slopes), axis=-2
-        )
+        return ops.sum(part(x[..., None, :], *segments), axis=-2)
     # XLA fuses the written-out sum into one pass, many times as fast as its own reduction.
-    points, steep = ops.unstack(knots, axis=-2), ops.unstack(slopes, axis=-2)
-    return reduce(operator.add, map(part, [x] * len(steep), points, points[1:], steep))
+    each = zip(*(ops.unstack(own, axis=-2) for own in segments), strict=True)
+    return reduce(operator.add, (part(x, *segment) for segment in each))
