@@ -26,16 +26,22 @@ REBALANCED = ["SMOTE + LightGBM", "balanced forest"]
 FREE_TEXT = {"remarks", "review", "emp_title"}
 
 
+def date_parts(name: str, cells: pd.Series) -> dict[str, np.ndarray]:
+    dates = cells.array
+    seconds = dates.as_unit("s").asi8
+    parts = {f"{name}_{k}": getattr(dates, k) for k in ("hour", "weekday", "month")}
+    return {name: np.where(dates.isna(), np.nan, seconds) if cells.hasnans else seconds} | parts
+
+
 def for_trees(x: pd.DataFrame) -> pd.DataFrame:
     """Dates as numbers, and text without blanks."""
     columns = {}
     for name, cells in x.items():
         if cells.dtype.kind == "M":
-            columns[name] = cells.dt.as_unit("s").astype("int64").where(cells.notna())
-            columns |= {f"{name}_{k}": getattr(cells.dt, k) for k in ("hour", "weekday", "month")}
+            columns |= date_parts(name, cells)
         else:
             columns[name] = cells if cells.dtype.kind in "biuf" else cells.fillna("").astype(str)
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, index=x.index)
 
 
 def categories_of(x: pd.DataFrame) -> list[str]:

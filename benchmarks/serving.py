@@ -1,126 +1,210 @@
-"""Exported files against Keras, CatBoost and LightGBM, each on two threads.
+"""`Scorer` against CatBoost, from the same raw row or frame, with two threads on each side.
 
-"raw" starts from the user's strings on every side. "coded" starts from what each side reads
-fastest: category codes for ours and LightGBM, and a Pool for CatBoost.
+Models are fitted once and kept in benchmarks/results/serving; delete a file there to make it
+again. Once they are there, a run only times them, and never imports Keras.
 """
 
 import pickle
+import shutil
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-import keras
 import numpy as np
-import onnxruntime
+import onnx
 import pandas as pd
+from catboost import CatBoostClassifier
+from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
 
-from benchmarks import peers, tables
-from benchmarks.harness import arguments, median_seconds, show
-from keras_csvae import CSVAE, export
-from keras_csvae.export.graphs import numeric_dtype
+from benchmarks import business_tables, peers, tables
+from benchmarks.harness import RESULTS, arguments, median_seconds, show, timed
+from csvae_core import Scorer
 
-THREADS, ROWS, BATCH = 2, 100_000, 1024
-
-
-def onnx_side(model, path, frame, text):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(export.to_onnx(model, path, text=text).path, options)
-    schema = getattr(model, "model_", model).schema
-    rows, names = schema.encode(frame), [column.name for column in schema.categorical]
-    feed = {"numeric": (rows.numeric + schema.offsets).astype(numeric_dtype(schema))}
-    if text:
-        feed["categorical"] = frame[names].astype(object).fillna("").astype(str).to_numpy(object)
-    else:
-        feed |= {"codes": rows.codes, "words": rows.words}
-    feed = {name: np.ascontiguousarray(cells) for name, cells in feed.items() if cells.shape[1]}
-
-    def prepare(count):  # Batches that fit in cache are faster than one huge one.
-        feeds = [
-            {k: v[start : min(count, start + BATCH)] for k, v in feed.items()}
-            for start in range(0, count, BATCH)
-        ]
-        return lambda: [session.run(["probabilities", "decision"], own) for own in feeds]
-
-    return prepare, path.stat().st_size
+THREADS, ROWS = 2, 100_000
+TABLES = ["bank", "alloys", "lectures", "hotels", "storms", "flights"]
+FOLDER = RESULTS / "serving"
+_LONE_ROWS, _ROUNDS = 100, 7
+_RESAMPLES = 1000
 
 
-def catboost_side(peer, frame, text):
-    from catboost import Pool
-
-    model = peer.model_
-    kinds = {
-        "cat_features": model.get_cat_feature_indices(),
-        "text_features": model.get_text_feature_indices(),
-    }
-
-    def prepare(count):
-        if text:
-            return lambda: model.predict_proba(peers.for_trees(frame[:count]), thread_count=THREADS)
-        pool = Pool(peers.for_trees(frame[:count]), **kinds)
-        return partial(model.predict_proba, pool, thread_count=THREADS)
-
-    return prepare, len(pickle.dumps(peer))
+def split(data, name):
+    if name in business_tables.BUSINESS | business_tables.SET_ASIDE:
+        return business_tables.split(name)
+    x, labels = tables.load(data, name)
+    y = np.unique(labels, return_inverse=True)[1]
+    return train_test_split(x, y, test_size=0.3, stratify=y, random_state=0)
 
 
-def lightgbm_side(pipeline, frame, text):
-    columns = pipeline[0].transform(frame)
-    coded = columns.apply(lambda cells: cells.cat.codes if cells.dtype == "category" else cells)
-    cells = np.ascontiguousarray(coded, np.float32)
+def prepare(data, name):
+    """Make whichever of a table's files are missing. Returns its test rows and labels."""
+    folder = FOLDER / name
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "split.pkl").exists():
+        (folder / "split.pkl").write_bytes(pickle.dumps(split(data, name)))
+    x, x_test, y, y_test = pickle.loads((folder / "split.pkl").read_bytes())
+    if not (folder / "catboost.cbm").exists():
+        peers.CatBoost().fit(x, y).model_.save_model(str(folder / "catboost.cbm"))
+    export_missing(folder, x, y)
+    return x_test, y_test
 
-    def prepare(count):
-        if text:
-            return partial(pipeline.predict_proba, frame[:count], num_threads=THREADS)
-        return partial(pipeline[-1].booster_.predict, cells[:count], num_threads=THREADS)
 
-    return prepare, len(pickle.dumps(pipeline))
+def export_missing(folder, x, y):
+    if (folder / "full.onnx").exists() and (folder / "compact.onnx").exists():
+        return
+    from keras_csvae import CSVAE, export, load_model
+
+    if not (folder / "model.keras").exists():
+        model = CSVAE(seed=0)
+        model.fit(x, y, verbose=0)
+        model.save(folder / "model.keras")
+    model = load_model(folder / "model.keras")
+    if not (folder / "full.onnx").exists():
+        export.to_onnx(model, folder / "full.onnx")
+    if not (folder / "compact.onnx").exists():
+        export.to_onnx(export.distil(model, x), folder / "compact.onnx")
 
 
-def measure(x, y, folder):
-    """Trains on two thirds of the rows; the compact model's cost is measured on the rest."""
-    held = np.random.default_rng(0).random(len(y)) < 1 / 3
-    model, frame = CSVAE(seed=0), x.sample(ROWS, replace=True, random_state=0)
-    model.fit(x[~held], y[~held], verbose=0)
-    compact = export.distil(model, x[~held], validation_data=(x[held], y[held]))
-    trees = {
-        "CatBoost": partial(catboost_side, peers.CatBoost().fit(x[~held], y[~held])),
-        "LightGBM": partial(lightgbm_side, peers.lightgbm().fit(x[~held], y[~held])),
-    }
-    rows, wanted = {}, model.predict(frame, verbose=0)
-    for text in (False, True)[: 1 + bool(model.schema.categorical)]:
-        sides = {
-            name: partial(onnx_side, own, folder / "m.onnx")
-            for name, own in (("full ONNX", model), ("compact ONNX", compact))
+class RawCatBoost:
+    """CatBoost behind the least work that raw rows need: splitting dates, and filling blank text.
+
+    Which columns need it is worked out beforehand, and is not timed.
+    """
+
+    def __init__(self, path, x):
+        self.model = CatBoostClassifier().load_model(str(path))
+        self.dates = [name for name, cells in x.items() if cells.dtype.kind == "M"]
+        self.gappy = [n for n, cells in x.items() if cells.dtype.kind == "O" and cells.hasnans]
+
+    def from_frame(self, x, threads=THREADS):
+        if self.dates or self.gappy:
+            x = x.copy(deep=False)  # CatBoost finds a frame's columns by name.
+            for name in self.gappy:
+                x[name] = x[name].fillna("")
+            for name in self.dates:
+                for part, cells in peers.date_parts(name, x[name]).items():
+                    x[part] = cells
+        return self.model.predict_proba(x, thread_count=threads)
+
+    def from_list(self, row):
+        """The list is as CatBoost wants it, with dates already split."""
+        return self.model.predict_proba(row, thread_count=1)
+
+
+def microseconds(calls):
+    """For each function and its rows, the median time of a call. They take turns in rounds."""
+    times = {name: [] for name in calls}
+    for _ in range(_ROUNDS):
+        for name, (function, rows) in calls.items():
+            times[name] += [timed(partial(function, row))[0] for row in rows]
+    return {name: 1e6 * float(np.median(own)) for name, own in times.items()}
+
+
+def one_row(scorer, peer, x):
+    x = x[:_LONE_ROWS]
+    frames = [x[n : n + 1].copy() for n in range(len(x))]
+    lists = peers.for_trees(x).to_numpy(object).tolist()
+    wanted = peer.model.predict_proba(peers.for_trees(x))
+    np.testing.assert_allclose(peer.from_frame(x), wanted)
+    np.testing.assert_allclose(peer.from_list(lists[0]), wanted[0])
+    found = microseconds(
+        {
+            "dict": (scorer.predict_proba, x.to_dict("records")),
+            "CatBoost's list": (peer.from_list, lists),
+            "frame": (scorer.predict_proba, frames),
+            "CatBoost's frame": (partial(peer.from_frame, threads=1), frames),
         }
-        for name, side in (sides | trees).items():
-            prepare, size = side(frame, text)
-            rows[f"{name}, {'raw' if text else 'coded'}"] = [
-                1e6 * median_seconds(prepare(1), 300),
-                ROWS / median_seconds(prepare(ROWS), 1 if name == "full ONNX" else 5),
-                size / 1e3,
-            ]
-            if name == "full ONNX":
-                shares, decisions = map(np.concatenate, zip(*prepare(ROWS)(), strict=True))
-                differing = (decisions != model.policy.choose(wanted)).sum()
-                print(
-                    f"{name}: largest difference {np.abs(shares - wanted).max():.1e}, "
-                    f"{differing} other decisions"
-                )
-    one = model.schema.encode(frame[:1]).inputs()
-    rows["Keras's stock predict, coded"] = [
-        1e6 * median_seconds(lambda: keras.Model.predict(model, one, verbose=0), 30),
-        np.nan,
-        np.nan,
-    ]
-    print(compact, f"That is {compact.cost / compact.full_cost - 1:+.1%}.")
-    return pd.DataFrame(rows, ["one row, us", "rows a second", "file, kB"]).T
+    )
+    return found | {
+        "dict / list": found["dict"] / found["CatBoost's list"],
+        "frame / frame": found["frame"] / found["CatBoost's frame"],
+    }
+
+
+def rates(predictors, x):
+    frame = x.sample(ROWS, replace=True, random_state=0)
+    return {name: ROWS / median_seconds(partial(own, frame), 3) for name, own in predictors.items()}
+
+
+def costs(full, compact, peer, x, y):
+    """On the test rows. The error is the standard one of the difference, by the bootstrap."""
+    policy = full.policy
+    own, small, trees = (
+        policy.table[0][y, policy.choose(predict(x))]
+        for predict in (full.predict_proba, compact.predict_proba, peer.from_frame)
+    )
+    random = np.random.default_rng(0)
+    draws = (random.integers(len(y), size=len(y)) for _ in range(_RESAMPLES))
+    ratios = [small[rows].mean() / own[rows].mean() for rows in draws]
+    return {
+        "compact's extra cost, %": 100 * (small.mean() / own.mean() - 1),
+        "its error": 100 * float(np.std(ratios)),
+        "CatBoost's extra cost, %": 100 * (trees.mean() / own.mean() - 1),
+    }
+
+
+def multiply_adds(path):
+    """For one row, in the file's dense layers: the sizes of the constant matrices it multiplies."""
+    graph = onnx.load(path).graph
+    sizes = {weight.name: int(np.prod(weight.dims)) for weight in graph.initializer}
+    products = (node for node in graph.node if node.op_type in ("MatMul", "Gemm", "Einsum"))
+    return sum(sizes.get(node.input[1], 0) for node in products)
+
+
+def matmul_gflops(size=1024):
+    matrix = np.random.default_rng(0).random((size, size), np.float32)
+    with threadpool_limits(THREADS):
+        return 2 * size**3 / median_seconds(lambda: matrix @ matrix, 20) / 1e9
+
+
+def scoring_install(model, rows):
+    """The size of a new environment with the scoring install, and a small file's time there."""
+    environment, python = FOLDER / "env", FOLDER / "env" / "bin" / "python"
+    install = [python, "-m", "pip", "install", "-q", Path(__file__).parents[1] / "export"]
+    if environment.exists():  # Only our own code can have changed.
+        install += ["--no-deps", "--force-reinstall"]
+    else:
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+    subprocess.run(install, check=True)
+    files = (path for path in environment.rglob("*") if path.is_file() and not path.is_symlink())
+    with tempfile.TemporaryDirectory() as folder:
+        rows.to_csv(Path(folder) / "rows.csv", index=False)
+        command = [shutil.which("keras-csvae", path=python.parent), "predict", model, "rows.csv"]
+        run = partial(subprocess.run, command, cwd=folder, env={}, check=True, capture_output=True)
+        seconds = median_seconds(run, 7)
+    return f"{sum(path.stat().st_size for path in files) / 1e6:.0f} MB, {seconds:.2f} s"
 
 
 def main():
-    options = arguments(__doc__, tables=["alloys", "bank"])
-    for name in options.tables:
-        with tempfile.TemporaryDirectory() as folder:
-            show(name, measure(*tables.load(options.data, name), Path(folder)), 0)
+    options = arguments(__doc__, tables=TABLES)
+    tests = {name: prepare(options.data, name) for name in options.tables}
+    lone, many, arithmetic, peak = {}, {}, {}, matmul_gflops()
+    for name, (x, y) in tests.items():
+        paths = FOLDER / name / "full.onnx", FOLDER / name / "compact.onnx"
+        full, compact = (Scorer(path, threads=THREADS) for path in paths)
+        peer = RawCatBoost(FOLDER / name / "catboost.cbm", x)
+        lone[name] = one_row(full, peer, x)
+        sides = {"full": full.predict_proba, "compact": compact.predict_proba}
+        rate = rates(sides | {"CatBoost": peer.from_frame}, x)
+        many[name] = rate | {"compact / CatBoost": rate["compact"] / rate["CatBoost"]}
+        many[name] |= costs(full, compact, peer, x, y)
+        products = multiply_adds(paths[0])
+        gflops = 2 * products * rate["full"] / 1e9
+        arithmetic[name] = {
+            "multiply-adds a row": float(products),
+            "GFLOP/s": gflops,
+            "% of a matmul's": 100 * gflops / peak,
+            "full, kB": paths[0].stat().st_size / 1e3,
+            "compact, kB": paths[1].stat().st_size / 1e3,
+        }
+    show("One row with the full file, microseconds", pd.DataFrame(lone).T, 2)
+    show("Rows a second", pd.DataFrame(many).T, 1)
+    show(f"Arithmetic; NumPy's matmul makes {peak:.0f} GFLOP/s", pd.DataFrame(arithmetic).T, 0)
+    name, (x, _) = next(iter(tests.items()))
+    found = scoring_install(FOLDER / name / "full.onnx", x[:100])
+    print(f"\nThe scoring install, and 100 rows of {name} in a new process: {found}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The columns that a model expects."""
 
 import shlex
-from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -27,7 +26,7 @@ from csvae_core.tables.frames import (
     has_names,
 )
 from csvae_core.tables.parse import Evidence
-from csvae_core.tables.rows import Rows
+from csvae_core.tables.rows import Cells, Rows
 from csvae_core.tables.text import as_text
 
 MAX_CATEGORY_COLUMNS = 1000
@@ -35,6 +34,7 @@ MAX_TOTAL_CATEGORIES = 5_000_000
 MAX_TEXT_COLUMNS = 50
 _FEWEST_JUDGED, _MOST_JUDGED = 10, 2000  # Rows of a batch, in looking for broken columns.
 _MOST_EXPLAINED = 10  # Further faulty columns are only named.
+_FLOAT, _PYTHON_NUMBERS = np.dtype(float), frozenset({int, float})
 
 
 class Schema:
@@ -73,6 +73,8 @@ class Schema:
         self.positions = [positions[c.name] for c in self.used]
         # What is taken off each numeric column before it becomes float32.
         self.offsets = np.array([c.offset for c in self.numeric], float)
+        self._numeric_names = [c.name for c in self.numeric]
+        self._takes_numbers = all(c.takes_as_is(_FLOAT) and not c.offset for c in self.numeric)
 
     @classmethod
     def infer(
@@ -153,9 +155,8 @@ class Schema:
 
     def encode(self, x: Table, **known: np.ndarray | None) -> Rows:
         """Match the columns of `x` by name, or an array's by position, and encode them."""
-        records = few_records(x) if self.named else few_array_rows(x, self._names)
-        if records and (rows := self._encode_records(records, known)) is not None:
-            return rows
+        if few := self.read_cells(x):
+            return Cells.join(few, **known)
         frame = as_frame(x)
         positions = self._locate(frame)
         if self.named and not has_names(frame):
@@ -188,27 +189,28 @@ class Schema:
         )
         return Rows.of(np.empty(numeric, "f"), np.empty(codes, "i"), words=np.empty(words, "i"))
 
-    def _encode_records(
-        self, records: Sequence[Mapping[Any, object]], known: Mapping[str, np.ndarray | None]
-    ) -> Rows | None:
-        """A cell at a time. None if a name or a cell is not plain, and so needs a closer look."""
-        # Each call to NumPy takes as long as ten cells, and these buffers need the fewest.
-        numbers, codes, words = array("f"), array("i"), array("i")
+    def read_cells(self, x: Table) -> list[Cells] | None:
+        """Encode a few rows a cell at a time, which spares pandas' cost for each column.
+
+        None if the rows are many, or a name or a cell is not plain and so needs a closer look.
+        """
+        records = few_records(x) if self.named else few_array_rows(x, self._names)
         try:
-            for record in records:
-                numbers.extend([c.encode_cell(record[c.name]) - c.offset for c in self.numeric])
-                codes.extend([c.encode_cell(record[c.name]) for c in self.categorical])
-                for text, _, _ in self.texts:
-                    words.extend(text.word_ids_of_cell(record[text.name]))
-        except (KeyError, NotPlain):
+            return [self._read_record(record) for record in records] if records else None
+        except (KeyError, NotPlain, OverflowError):
             return None
-        count = len(records)
-        return Rows.of(
-            np.ndarray((count, len(self.numeric)), np.float32, numbers),
-            np.ndarray((count, len(self.categorical)), np.int32, codes),
-            words=np.ndarray((count, self.words), np.int32, words),
-            **known,
-        )
+
+    def _read_record(self, record: Mapping[Any, Any]) -> Cells:
+        numeric = [record[name] for name in self._numeric_names]
+        if self._takes_numbers and _PYTHON_NUMBERS.issuperset(map(type, numeric)):
+            numeric = list(map(float, numeric))
+        else:
+            pairs = zip(self.numeric, numeric, strict=False)
+            numeric = [column.encode_cell(cell) - column.offset for column, cell in pairs]
+        codes, words = [c.encode_cell(record[c.name]) for c in self.categorical], []
+        for text, _, _ in self.texts:
+            words += text.word_ids_of_cell(record[text.name])
+        return Cells(numeric, codes, words)
 
     def _locate(self, frame: pd.DataFrame) -> list[int]:
         if has_names(frame) and (self.named or _is_renumbered(frame)):

@@ -16,12 +16,13 @@ from csvae_core.chunks import LabelledFile, frames
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number, listing
 from csvae_core.files import PathLike
+from csvae_core.one_row import OneRow
 from csvae_core.onnx_graph import OnnxFile, is_runtime_error, open_session
 from csvae_core.onnx_reasons import read_reasons
 from csvae_core.policy import Policy, as_policy
 from csvae_core.reasons import Explainer, explainer_of
 from csvae_core.tables.frames import Table, as_frame, has_names
-from csvae_core.tables.rows import Rows
+from csvae_core.tables.rows import Cells, Rows
 
 _PIECE_ROWS = 512  # Their activations stay in a core's cache.
 _PIECES_A_TASK = 8  # So that a thread that falls behind, or Ctrl-C, holds nothing up for long.
@@ -72,6 +73,9 @@ class Scorer:
             )
         self.schema, self.policy = card.schema, card.policy
         self.classes, self.class_totals = card.policy.classes, card.class_totals
+        prefix = INNER if card.inputs == "columns" else ""
+        self._input_names = {name: prefix + name for name in Cells._fields}
+        self._idle: list[OneRow] = []
         try:
             # Each thread runs pieces of its own, which scales better than sharing each product.
             network = file.between(self._feed(self.schema.no_rows()), _OUTPUT)
@@ -94,8 +98,8 @@ class Scorer:
     def predict_proba(self, x: Table | PathLike) -> np.ndarray:
         """The model's calibrated probabilities, [rows, classes]."""
         if isinstance(x, dict) or (isinstance(x, _TABLES) and self._card.is_ordered):
-            return self.predict_rows(self.schema.read(x))  # Microseconds count for one row.
-        parts = [self.predict_rows(self.schema.read(table)) for table in self._tables(x)]
+            return self._predict_table(x)
+        parts = [self._predict_table(table) for table in self._tables(x)]
         return np.concatenate([np.empty((0, len(self.classes)), np.float32), *parts])
 
     def decide(self, x: Table | PathLike, costs: Costs | Policy | None = None) -> np.ndarray:
@@ -156,11 +160,20 @@ class Scorer:
                 )
             yield table
 
+    def _predict_table(self, x: Table) -> np.ndarray:
+        is_one = isinstance(x, dict) or (isinstance(x, _TABLES) and _has_one_row(x))
+        if not (is_one and (cells := self.schema.read_cells(x))):
+            return self.predict_rows(self.schema.read(x))
+        try:
+            runner = self._idle.pop()
+        except IndexError:  # Other threads have all that there are.
+            runner = OneRow(self._session, self._card, self._input_names)
+        probabilities = runner.predict(cells[0])
+        self._idle.append(runner)
+        return probabilities
+
     def _feed(self, rows: Rows) -> dict[str, np.ndarray]:
-        tensors = self._card.tensors(rows)
-        if self._card.inputs == "columns":
-            return {INNER + name: cells for name, cells in tensors.items()}
-        return tensors
+        return {self._input_names[name]: own for name, own in self._card.tensors(rows).items()}
 
     def predict_rows(self, rows: Rows) -> np.ndarray:
         """`predict_proba` for rows that are already encoded."""
@@ -189,6 +202,10 @@ class Scorer:
 
 def _readable(x: Table | PathLike) -> Any:
     return LabelledFile(x) if isinstance(x, str | os.PathLike) else x
+
+
+def _has_one_row(x: pd.DataFrame | np.ndarray | list[object]) -> bool:
+    return len(x) == 1 if isinstance(x, list) else x.shape[:1] == (1,)
 
 
 def _cores() -> int:

@@ -58,7 +58,7 @@ def test_the_hour_and_weekday_are_the_local_clocks(zone):
     model.adapt(x, y)
     when = pd.Series(pd.date_range("2022-06-01", "2031-01-01", freq="7h", tz=zone))
     numeric = model.schema.encode(pd.DataFrame({"when": when, "amount": 0.0})).numeric
-    hour_of_week = model.scaler.calendar.read(numeric[None]).slots[0]
+    hour_of_week = model.scaler.calendar.read(numeric[None]).slots[0][..., 0]
     np.testing.assert_array_equal(np.ravel(hour_of_week), 1 + 24 * when.dt.weekday + when.dt.hour)
 
 

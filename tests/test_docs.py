@@ -35,7 +35,10 @@ LAYERS = [
     ),
     *(f"csvae_core.{name}" for name in ("policy_file", "capacity", "policy", "chunks")),
     *(f"csvae_core.{name}" for name in ("shapley", "deep_shapley", "reference", "reasons")),
-    *(f"csvae_core.{name}" for name in ("answers", "card", "onnx_graph", "onnx_reasons")),
+    *(
+        f"csvae_core.{name}"
+        for name in ("answers", "card", "onnx_graph", "one_row", "onnx_reasons")
+    ),
     *(f"csvae_core.{name}" for name in ("scorer", "pyfunc")),
     *(f"csvae_core.{name}" for name in ("page_runtime", "page", "preview", "command")),
     *(

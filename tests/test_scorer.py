@@ -108,6 +108,11 @@ def test_a_dict_is_one_row(fitted, scorer, table):
     row = table[0].to_dict("records")[0]
     assert_close(scorer.predict_proba(row), fitted.predict(table[0][:1]))
     assert scorer.decide(row).tolist() == scorer.score(row)["decision"].tolist()
+    first = scorer.predict_proba(row)
+    for amount in (1e300, -np.inf, None, 10**25, "12.5"):
+        odd = row | {"amount": amount}
+        assert_close(scorer.predict_proba(odd), fitted.predict([odd] * 50)[:1])
+    assert_close(first, fitted.predict(table[0][:1]))  # Later calls leave it alone.
 
 
 def test_a_model_of_an_array_takes_arrays(tmp_path):
@@ -228,7 +233,9 @@ def of_every_kind():
     return model
 
 
-@pytest.mark.parametrize("options", [{}, {"text": False}, {"inputs": "columns"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"text": False, "inputs": "centred"}, {"inputs": "columns"}], ids=str
+)
 def test_every_kind_of_column_in_every_kind_of_file(of_every_kind, tmp_path, options):
     scorer = Scorer(export.to_onnx(of_every_kind, tmp_path / "m.onnx", **options).path)
     frame = every_kind(200, seed=1, start="2023-09-01")[0]

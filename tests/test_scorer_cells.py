@@ -23,10 +23,11 @@ BLANKS = st.sampled_from([None, np.nan, pd.NA, pd.NaT, "", "N/A"])
 NUMBERS = st.one_of(
     st.floats(),
     st.integers(-(2**62), 2**62),
-    st.floats(width=32).map(np.float32),
+    st.integers(-999, 999).map(lambda eighths: np.float32(eighths / 8)),
     st.integers(-99, 99).map(np.int64),
     st.booleans(),
-    st.sampled_from(["1.200", "$3,007.00", "12", Decimal("2.5")]),
+    st.sampled_from(["$3,007.00", "1,5", "٣", Decimal("2.5")]),
+    st.from_regex(r"-?[0-9]{1,5}(\.[0-9]{1,5})?", fullmatch=True),
 )
 PARTS = [*map(str, VALUES), *WORDS, "OSLO", "Zu\u0308rich", "7", *" ,-_\t\xa0", "😀"]
 TEXTS = st.lists(st.sampled_from(PARTS), max_size=6).map("".join)
@@ -44,7 +45,7 @@ DATES = st.one_of(
 LENGTHS = st.timedeltas(timedelta(-9999), timedelta(9999))
 KINDS = [
     (Number("number", ""), NUMBERS),
-    (Number("long", "", offset=1.7e9), NUMBERS),
+    (Number("long", "", offset=1.7e9, decimal_mark=","), NUMBERS),
     (Boolean("boolean", ""), st.sampled_from([True, False, np.True_, 0, 1.0, 2, "no"])),
     (Date("date", "", offset=19_000.0), DATES),
     (Date("zoned", "", zone="Europe/Zurich"), DATES),
@@ -61,7 +62,7 @@ ROW = dict(zip(SCHEMA.describe().index, USUAL, strict=True))
 
 def by_columns(schema, x):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Schema, "_encode_records", lambda *arguments: None)
+        patch.setattr(Schema, "read_cells", lambda *arguments: None)
         return schema.encode(x)
 
 

@@ -21,6 +21,9 @@ from csvae_core.tables.text import as_text, fold
 LARGEST = 1e30  # Leaves room to subtract two values in float32.
 _SLOTS_A_CODE = 20  # So that few share one.
 _PLAIN_NUMBERS = (int, float, np.float32, np.int32, np.int64)
+# Text that no other cell could give another meaning. The point in 1.200 may mark thousands.
+_WHOLE = re.compile(r"-?\d{1,15}", re.ASCII)
+_WITH_POINT = re.compile(rf"{_WHOLE.pattern}(?:\.(?:\d\d?|\d{{4,20}}))?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -169,7 +172,14 @@ class Number(Numeric):
     def encode_cell(self, cell: object) -> float:
         if type(cell) is float:
             return cell
-        if isinstance(cell, _PLAIN_NUMBERS) and -LARGEST < cell < LARGEST:
+        if (
+            isinstance(cell, _PLAIN_NUMBERS)
+            and type(cell) is not bool
+            and -LARGEST < cell < LARGEST
+        ):
+            return float(cell)
+        numeral = _WHOLE if self.decimal_mark == "," else _WITH_POINT
+        if isinstance(cell, str) and numeral.fullmatch(cell):
             return float(cell)
         return super().encode_cell(cell)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,21 @@ class Rows:
 
     def __getitem__(self, index: Any) -> "Rows":
         return Rows(*(array[index] for array in self.arrays()))
+
+
+class Cells(NamedTuple):
+    """One row of `Rows`, as Python's numbers."""
+
+    numeric: list[float]
+    codes: list[int]
+    words: list[int]
+
+    @staticmethod
+    def join(rows: Sequence["Cells"], **known: np.ndarray | None) -> Rows:
+        numeric, codes, words = zip(*rows, strict=True)
+        with np.errstate(over="ignore"):  # Beyond float32 is infinite, and the model clips it.
+            numbers = np.array(numeric, np.float32)
+        return Rows.of(numbers, np.array(codes, np.int32), words=np.array(words, np.int32), **known)
 
 
 @lru_cache(16)

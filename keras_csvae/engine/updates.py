@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable
+from functools import partial
 from typing import Protocol
 
 import keras
@@ -141,16 +142,17 @@ class BuiltInUpdate:
     ) -> tuple[Tensor, State]:
         rates, kernels = constants
         rate, decay = rates[:, :1], rates[:, 1:] * kernels
-        steer = self._with_muon if self.key == "muon" else None
+        steer = partial(with_muon, self._wave.trained) if self.key == "muon" else None
         weights, state = adamw_step(weights, gradient, state, rate, decay, steer)
         return _constrained(self._wave.trained, weights), state
 
-    def _with_muon(self, adam_step: Tensor, nesterov: Tensor) -> Tensor:
-        layout = self._wave.trained
-        hidden = [n for n, variable in enumerate(layout.variables) if is_hidden_kernel(variable)]
-        steps, momentums = dict(enumerate(layout.unpack(adam_step))), layout.unpack(nesterov)
-        steps.update(zip(hidden, muon_steps([momentums[n] for n in hidden]), strict=True))
-        return layout.pack_tensors(steps.values())
+
+def with_muon(layout: Layout, adam_step: Tensor, nesterov: Tensor) -> Tensor:
+    """Muon's step for the hidden kernels, and Adam's for the other weights."""
+    hidden = [n for n, variable in enumerate(layout.variables) if is_hidden_kernel(variable)]
+    steps, momentums = dict(enumerate(layout.unpack(adam_step))), layout.unpack(nesterov)
+    steps.update(zip(hidden, muon_steps([momentums[n] for n in hidden]), strict=True))
+    return layout.pack_tensors(steps.values())
 
 
 def _constrained(layout: Layout, weights: Tensor) -> Tensor:

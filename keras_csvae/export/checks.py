@@ -83,7 +83,8 @@ def _check_scorer(
 ) -> float:
     found = scorer.predict_proba(frame)
     largest = _agree("probabilities", found, probabilities, TOLERANCE)
-    _agree("probabilities", scorer.predict_proba(frame[-3:]), probabilities[-3:], TOLERANCE)
+    for few in (slice(-3, None), slice(1)):  # Each is read and run in another way.
+        _agree("probabilities", scorer.predict_proba(frame[few]), probabilities[few], TOLERANCE)
     policy = graph.card.policy.for_table(frame, graph.model.schema)
     is_same = scorer.decide(frame) == policy.decide(found)
     _agree("decision", is_same.astype(int), np.ones(len(frame)))

@@ -22,7 +22,7 @@ from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Program, Tensor
 from keras_csvae.engine.layout import Layout
 from keras_csvae.engine.loop import run_steps
-from keras_csvae.engine.updates import State, adamw_step
+from keras_csvae.engine.updates import State, adamw_step, with_muon
 from keras_csvae.estimators import TableEstimator, keras_model_of
 from keras_csvae.export.student import Student, student_of
 from keras_csvae.layers.calendar import dates_of
@@ -65,7 +65,7 @@ def distil(
     *,
     validation_data: Any = None,
     hidden: Sequence[int] = (128, 64),
-    steps: int = 20_000,
+    steps: int = 10_000,
     verbose: bool = True,
 ) -> Distilled:
     """Train one small network to give the ensemble's probabilities, on and between the rows `x`.
@@ -200,7 +200,8 @@ def _train_student(
                 log_probabilities = ops.log_softmax(student.logits(batch))
             return -ops.mean(ops.sum(batch["targets"] * log_probabilities, axis=1)), no_state
 
-        update = partial(adamw_step, rate=_LEARNING_RATE, decay=_WEIGHT_DECAY)
+        steer = partial(with_muon, layout)
+        update = partial(adamw_step, rate=_LEARNING_RATE, decay=_WEIGHT_DECAY, steer=steer)
         return run_steps(_STEPS_PER_CALL, loss, update, (weights, state, []))[:2]
 
     weights = layout.pack((variable.numpy() for variable in layout.variables), 1)

@@ -12,11 +12,13 @@ from csvae_core.columns.numbers import LARGEST
 from csvae_core.tables.rows import CODES, NUMERIC, Rows
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Tensor
+from keras_csvae.layers.embedding import WaveEmbedding
 from keras_csvae.layers.members import Constants, MemberDense
 from keras_csvae.layers.scaler import Scaler
 from keras_csvae.models.classifier import TableClassifier
 
 _EMBEDDING, _ROWS_AT_ONCE = 4, 8192
+_MOST_WAVED = 32  # Numbers.
 _FEATURES = "features"
 
 
@@ -32,9 +34,13 @@ class Student(keras.Model):
 
     def create_stack(self, width: int, hidden: Sequence[int], seed: int) -> None:
         widths = [width, *hidden, len(self.classes)]
+        names = [
+            *(f"encoder_{n}" for n in range(1, len(hidden) + 1)),
+            "head",
+        ]  # As Muon knows them.
         self.stack = [
-            MemberDense(f"dense_{k}", units, members=1, seed=seed)
-            for k, units in enumerate(widths[1:])
+            MemberDense(name, units, members=1, seed=seed)
+            for name, units in zip(names, widths[1:], strict=True)
         ]
         for layer, inputs in zip(self.stack, widths, strict=False):
             layer.build((1, None, inputs))
@@ -94,13 +100,31 @@ class FeatureStudent(Student):
         for own, theirs in zip(self.scaler.weights, teacher.scaler.weights, strict=True):
             value = means[id(theirs)] if id(theirs) in means else theirs.numpy()
             own.assign(np.broadcast_to(value, own.shape))
-        self.create_stack(self.scaler.width, hidden, teacher.seed)
+        width, self.embedding = self.scaler.width, _waves_like(teacher)
+        if self.embedding is not None:
+            width += self.embedding.waves * self.embedding.numbers
+        self.create_stack(width, hidden, teacher.seed)
 
     def prepare(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {_FEATURES: ops.squeeze(self.scaler(inputs), 0)}
 
     def first_product(self, inputs: Mapping[str, Tensor], kernel: Tensor) -> Tensor:
-        return ops.matmul(inputs[_FEATURES], kernel)
+        features = inputs[_FEATURES]
+        if self.embedding is not None:
+            features = ops.squeeze(self.embedding(ops.expand_dims(features, 0)), 0)
+        return ops.matmul(features, kernel)
+
+
+def _waves_like(teacher: TableClassifier) -> WaveEmbedding | None:
+    """An embedding that starts as the first member's, unless waves would take most of the time."""
+    theirs = getattr(getattr(teacher, "encoder", None), "embedding", None)
+    if not isinstance(theirs, WaveEmbedding) or not 0 < theirs.numbers <= _MOST_WAVED:
+        return None
+    own = WaveEmbedding("embedding", theirs.waves, members=1, seed=teacher.seed)
+    own.numbers = theirs.numbers
+    own.build((1, None, teacher.scaler.width))
+    own.set_weights([weight[:1] for weight in theirs.get_weights()])
+    return own
 
 
 class CellStudent(Student):

@@ -6,6 +6,7 @@ is *hidden*: the model reads only what recurs. Training hides dates at random, t
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ _CLOCKLIKE = 0.15  # A gap that is this correlated with one of its dates would g
 MOST_GAPPED = 4  # Date columns, between each two of which the gap is read.
 _ZONE_CHANGES, _YEARS_AHEAD = 128, 25
 _GAIN = 0.7
+_WAVES = np.array([[1, 1, 2, 2], [0, 0.25, 0, 0.25]], np.float32)  # Harmonics, and phases in turns.
 
 
 class Reading(NamedTuple):
@@ -35,7 +37,7 @@ class Reading(NamedTuple):
 
     Attributes:
         hidden: 1 for each date that is hidden, else 0.
-        slots: for each key, the stretch of time that the row lies in; 0 if blank.
+        slots: if there are keys, one tensor of the stretches that the row lies in; 0 if blank.
     """
 
     features: Tensor
@@ -139,11 +141,18 @@ class DateFeatures(Constants):
         weekday = _remainder(since_1970 + 3, 7)  # Monday is 0.
         season = _remainder(since_1970, _LEAP_CYCLE) * (4 / _LEAP_CYCLE)
         season_is_shown = filled * (1 - hidden * self.fleeting.value)
-        parts = [hidden - _HIDDEN_ROWS, *(wave * season_is_shown for wave in _waves(season))]
-        parts += [(ops.cast(ops.equal(weekday, n), "float32") - 1 / 7) * filled for n in range(7)]
+        # Like features are made together, since a runtime spends a microsecond on any operation.
+        count = len(self.places)
+        days_of_week = np.repeat(np.arange(7, dtype=np.float32), count)
+        is_weekday = ops.cast(ops.equal(_repeated(weekday, 7), days_of_week), "float32")
+        parts = [
+            hidden - _HIDDEN_ROWS,
+            _waves(season) * _repeated(season_is_shown, 4),
+            (is_weekday - 1 / 7) * _repeated(filled, 7),
+        ]
         if self.timed:
-            hours = [part * filled for part in (3 * time - 1.5, *_waves(time))]
-            parts += [ops.take(part, np.array(self.timed, np.int32), axis=-1) for part in hours]
+            hour, has_hour = _pick(time, self.timed), _pick(filled, self.timed)
+            parts.append(side_by_side([3 * hour - 1.5, _waves(hour)]) * _repeated(has_hour, 5))
         features = _GAIN * side_by_side(parts)
         if self.gaps is not None:
             gaps = [dates[..., b, None] - dates[..., a, None] for a, b in self.pairs]
@@ -151,16 +160,22 @@ class DateFeatures(Constants):
             scaled = self.gaps.scaled(ops.concatenate(gaps, axis=-1))
             features = side_by_side([features, scaled * (1 - ops.minimum(hidden_by, 1.0))])
 
-        slots = []
+        return Reading(features, hidden, self._slots(day, time, weekday, filled))
+
+    def _slots(self, day: Tensor, time: Tensor, weekday: Tensor, filled: Tensor) -> list[Tensor]:
+        if not self.keys:
+            return []
+        slots, elapsed = [], day - self.first.value
         for date, period in self.keys:
             if period is None:
                 slot = 24 * weekday + ops.floor(24 * time)
             elif period < 1:
-                slot = (day - self.first.value) * (1 / period) + ops.floor(time * (1 / period))
+                slot = elapsed * (1 / period) + ops.floor(time * (1 / period))
             else:
-                slot = ops.floor((day - self.first.value + 0.5) * (1 / period)) + 1
-            slots.append(((1 + ops.maximum(slot, 0.0)) * filled)[..., date, None])
-        return Reading(features, hidden, slots)
+                slot = ops.floor((elapsed + 0.5) * (1 / period)) + 1
+            slots.append(_pick(slot, [date]))
+        has_date = _pick(filled, [key.date for key in self.keys])
+        return [(1 + ops.maximum(side_by_side(slots), 0.0)) * has_date]
 
     def _hidden_at_random(self, days: Tensor, noise: Noise) -> Tensor:
         chosen = noise.uniform(days[..., :1], "hidden rows") < _HIDDEN_ROWS
@@ -186,9 +201,22 @@ def _remainder(whole: Tensor, divisor: int) -> Tensor:
     return whole - divisor * ops.floor((whole + 0.5) * (1 / divisor))
 
 
-def _waves(turns: Tensor) -> list[Tensor]:
-    angle = 2 * math.pi * turns
-    return [wave(harmonic * angle) for harmonic in (1, 2) for wave in (ops.sin, ops.cos)]
+def _pick(x: Tensor, places: Sequence[int]) -> Tensor:
+    """Some of the last axis. A lone column that is wanted many times is left to broadcast."""
+    if x.shape[-1] == 1 or list(places) == list(range(x.shape[-1])):
+        return x
+    return ops.take(x, np.array(places, np.int32), axis=-1)
+
+
+def _repeated(x: Tensor, times: int) -> Tensor:
+    """Copies side by side. A lone column is left to broadcast."""
+    return x if x.shape[-1] == 1 else ops.tile(x, (1, 1, times))
+
+
+def _waves(turns: Tensor) -> Tensor:
+    """The sines and the cosines of the first harmonic, and then those of the second."""
+    harmonics, phases = np.repeat(_WAVES, turns.shape[-1], axis=1)
+    return ops.sin(2 * math.pi * (_repeated(turns, 4) * harmonics + phases))
 
 
 @lru_cache(maxsize=16)
