@@ -1,7 +1,6 @@
 """Matplotlib figures that need no display, and in which users' text stays text."""
 
 import io
-import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -54,13 +53,19 @@ def short_names(names: Iterable[object], most: int = 28) -> list[str]:
     for index, text in enumerate(texts):
         if counts[labels[index]] > 1 and len(text) > most:
             others = texts[:index] + texts[index + 1 :]
-            shared = max(len(os.path.commonprefix([text, other])) for other in others)
+            shared = max(_letters_in_common(text, other) for other in others)
             word = text.rfind(" ", 0, shared) + 1
             start = min(max(word, shared - head), len(text) - (most - head - 1))
+            start = text.find(" ", start - 1, shared) + 1 or start  # At a word, if one is near.
             labels[index] = short(f"{text[:head]}…{text[start:]}", most)
     if len(set(labels)) < len(labels):
         return [f"{number}. {label}" for number, label in enumerate(labels, 1)]
     return labels
+
+
+def _letters_in_common(one: str, other: str) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))
 
 
 def _one_line(name: object) -> str:

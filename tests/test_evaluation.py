@@ -44,7 +44,7 @@ def test_the_figures_are_scikit_learns_on_the_same_folds(report):
     assert own["auc"] == pytest.approx(metrics.roc_auc_score(y, probabilities[:, 1]))
     assert own["f_beta"] == pytest.approx(metrics.fbeta_score(y, decisions, beta=2))
     assert report.confusion.to_numpy().tolist() == metrics.confusion_matrix(y, decisions).tolist()
-    assert report.confusion_cost.sum(axis=None) == pytest.approx(1000 * report.cost)
+    assert report.confusion_cost.to_numpy().sum() == pytest.approx(1000 * report.cost)
     assert own["cost_low"] < report.cost < own["cost_high"]
     assert report.summary.index.tolist() == ["model", "boosted trees", "best constant"]
     assert json.loads(report.to_json())["summary"]["model"]["cost"] == pytest.approx(report.cost)
@@ -107,7 +107,7 @@ def test_repeats_do_not_count_as_more_rows():
         cross_validate(LogisticRegression(), *blobs(), repeats=n, baseline=False) for n in (1, 3)
     )
     assert thrice.predictions["repeat"].value_counts().tolist() == [400] * 3
-    assert thrice.confusion.sum(axis=None) == pytest.approx(400)
+    assert thrice.confusion.to_numpy().sum() == pytest.approx(400)
     widths = [
         r.summary.loc["model", "cost_high"] - r.summary.loc["model", "cost_low"]
         for r in (once, thrice)

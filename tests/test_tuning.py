@@ -102,12 +102,9 @@ def test_a_trial_in_a_wave_scores_what_it_scores_alone(table):
 def test_equal_predictions_score_equally_whatever_alpha_and_psi(table):
     hypermodel, experiment = tuning.CSVAEHyperModel(COSTS), Experiment(*table)
     probabilities = np.random.default_rng(0).dirichlet([1, 1, 1], 600)
+    judge = hypermodel.judge(experiment, [experiment.whole()])
     mild, steep = (
-        experiment.outcomes(
-            np.arange(600),
-            probabilities,
-            *hypermodel.policies(estimator, experiment.classes, experiment.totals),
-        )
+        judge.outcomes(probabilities, hypermodel.rule(estimator))
         for estimator in (CSVAEClassifier(COSTS, alpha=a, psi=a) for a in (1, 25))
     )
     assert hypermodel.metrics(mild, hypermodel.objective) == hypermodel.metrics(

@@ -127,9 +127,8 @@ def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     parser.add_argument("--weight", metavar="COL", help="how many cases each row stands for")
-    order = parser.add_mutually_exclusive_group()
-    order.add_argument("--group", metavar="COL", help="keep each group on one side of every split")
-    order.add_argument("--time", metavar="COL", help="split by time, not at random")
+    parser.add_argument("--group", metavar="COL", help="keep each group on one side of every split")
+    parser.add_argument("--time", metavar="COL", help="split by time, not at random")
     _add_kinds(parser)
     parser.add_argument(
         "--time-limit",
@@ -209,6 +208,13 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--folds", type=int, default=5, metavar="N", help="default: 5")
     evaluate.add_argument("--repeats", type=int, default=1, metavar="N", help="default: 1")
     evaluate.add_argument("--no-baseline", action="store_true", help="skip the boosted trees")
+    evaluate.add_argument(
+        "--by",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="also give results for each segment of this column; repeatable",
+    )
     evaluate.add_argument("--report", metavar="FILE", help="write an HTML page")
     evaluate.add_argument(
         "--predictions", metavar="FILE", help="write the out-of-fold predictions as a table"

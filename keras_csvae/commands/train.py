@@ -4,8 +4,9 @@ import ast
 import shutil
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import joblib
 import keras
@@ -25,13 +26,13 @@ from csvae_core.command.arguments import (
 from csvae_core.command.parser import POLICY_OPTIONS
 from csvae_core.command.predict import policy_of
 from csvae_core.errors import InputError, check_choice
-from csvae_core.policy import Policy, lasting
+from csvae_core.policy import Policy, as_policy, lasting
 from csvae_core.progress import progress_bar
 from csvae_core.tables import parse
-from csvae_core.tables.frames import take_column
+from csvae_core.tables.frames import find_columns, take_column
 from csvae_core.tables.labels import as_labels, class_indices, find_classes, typed_labels
 from csvae_core.tables.read import TableFile
-from csvae_core.tables.text import fold
+from csvae_core.tables.text import find_names, fold
 from csvae_core.tables.write import write_table
 from csvae_core.terminal import say, show
 from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier, TableEstimator
@@ -39,6 +40,9 @@ from keras_csvae.evaluation.splits import Experiment
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.loading import load_model
 from keras_csvae.models.saving import check_model_path
+
+if TYPE_CHECKING:
+    from keras_csvae.evaluation.report import Report
 
 _ESTIMATORS = {"csvae": CSVAEClassifier, "smote-sdae": SMOTESDAEClassifier}
 
@@ -68,24 +72,37 @@ def _estimator(arguments: Namespace, file: TableFile) -> TableEstimator:
             )
         except (ValueError, SyntaxError):
             estimator.set_params(**{name: text})
+    if kept := _named_by(as_policy(estimator.costs), _roles(arguments).values()):
+        estimator.set_params(columns={**(estimator.columns or {}), **dict.fromkeys(kept, "ignore")})
     estimator.new_model()  # Refuses a bad setting before a large file is read.
     return estimator
 
 
+def _roles(arguments: Namespace) -> dict[str, str]:
+    """The columns that are no features, by the argument of `cross_validate` that each gives."""
+    roles = {"sample_weight": arguments.weight, "groups": arguments.group, "times": arguments.time}
+    return {role: name for role, name in roles.items() if name is not None}
+
+
+def _named_by(policy: Policy, names: Iterable[str]) -> list[str]:
+    read = [*policy.columns, *policy.group_columns]
+    return [name for name in names if find_names([name], read) != [None]]
+
+
 def _labelled(
-    arguments: Namespace, file: TableFile
+    arguments: Namespace, table: pd.DataFrame, policy: Policy, needed: Sequence[str] = ()
 ) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
-    """The features, the labels, and the weights, groups and times that were named."""
-    table = file.read()
+    """The features, the labels, and the weights, groups and times that were named.
+
+    One of those stays in the frame if the policy reads it, or if it is `needed`.
+    """
     frame, target = take_column(table, arguments.target)
-    extras: dict[str, Any] = {}
-    for key, name in (
-        ("sample_weight", arguments.weight),
-        ("groups", arguments.group),
-        ("times", arguments.time),
-    ):
-        if name is not None:
-            frame, extras[key] = take_column(frame, name)
+    roles = _roles(arguments)
+    extras: dict[str, Any] = {role: take_column(frame, name)[1] for role, name in roles.items()}
+    kept = _named_by(policy, roles.values())
+    kept += [name for name in roles.values() if find_names([name], needed) != [None]]
+    unread = find_columns(frame, [name for name in roles.values() if name not in kept])
+    frame = frame.drop(columns=frame.columns[unread])
     if arguments.weight is not None:
         extras["sample_weight"] = parse.numbers(extras["sample_weight"])
     if arguments.group is not None:
@@ -119,13 +136,14 @@ def fit(arguments: Namespace) -> None:
                 str(folder), double_checkpoint=True, delete_checkpoint=False
             )
         )
-    if arguments.weight is arguments.group is arguments.time is None:
+    if not _roles(arguments):
         estimator.fit(LabelledFile(file, arguments.target), None, callbacks=callbacks)
     else:
-        frame, labels, extras = _labelled(arguments, file)
-        groups = Experiment(frame, labels, **extras, find_copies=False).inner_groups(
-            np.arange(len(frame))
+        frame, labels, extras = _labelled(arguments, file.read(), as_policy(estimator.costs))
+        experiment = Experiment(
+            frame, labels, **extras, classes=estimator.classes, find_copies=False
         )
+        groups = experiment.inner_groups(np.arange(len(frame)))
         estimator.fit(frame, labels, extras.get("sample_weight"), groups, callbacks)
     _save(estimator.model_, arguments.output)
     if arguments.checkpoint:
@@ -166,42 +184,60 @@ def _save(model: TableClassifier, path: str) -> None:
     say(f"Saved {path}.")
 
 
-def evaluate(arguments: Namespace) -> None:
-    from keras_csvae.evaluation.validate import cross_validate, score
+def _score_saved(arguments: Namespace, file: TableFile) -> tuple["Report", pd.Index]:
+    from keras_csvae.evaluation.validate import score
 
+    model, table = load_model(arguments.model, compile=False), file.read()
+    is_given = any(getattr(arguments, option) for option in POLICY_OPTIONS)
+    costs = policy_of(arguments, model) if is_given else None
+    features = [column.name for column in model.schema.used] if model.schema.named else []
+    policy = model.pricing if costs is None else costs
+    frame, labels, extras = _labelled(arguments, table, policy, features)
+    extras.pop("times", None)
+    report = score(model, frame, labels, costs=costs, **extras, **_subject(arguments, table))
+    report.model_name = Path(arguments.model).name
+    return report, frame.index
+
+
+def _cross_validate(arguments: Namespace, file: TableFile) -> tuple["Report", pd.Index]:
+    from keras_csvae.evaluation.validate import cross_validate
+
+    estimator, table = _estimator(arguments, file), file.read()
+    frame, labels, extras = _labelled(arguments, table, as_policy(estimator.costs))
+    report = cross_validate(
+        estimator,
+        frame,
+        labels,
+        cv=arguments.folds,
+        repeats=arguments.repeats,
+        random_state=arguments.seed,
+        baseline=not arguments.no_baseline,
+        verbose=True,
+        **extras,
+        **_subject(arguments, table),
+    )
+    return report, frame.index
+
+
+def _subject(arguments: Namespace, table: pd.DataFrame) -> dict[str, Any]:
+    """The data's name, without a folder that its readers need not know, and its segments."""
+    name = "standard input" if arguments.data == "-" else Path(arguments.data).name
+    by = table.iloc[:, find_columns(table, list(dict.fromkeys(arguments.by)))]
+    return {"name": name, "by": by if arguments.by else None}
+
+
+def evaluate(arguments: Namespace) -> None:
     check_outputs(arguments, "report", "predictions")
     check_table_ending(arguments.predictions)
     check_other_ending(arguments.report, "an HTML page")
-    saved = (
-        load_model(arguments.model, compile=False) if arguments.model.endswith(".keras") else None
-    )
-    file = data_file(arguments)
-    estimator = None if saved else _estimator(arguments, file)
-    frame, labels, extras = _labelled(arguments, file)
-    if saved:
-        extras.pop("times", None)
-        is_given = any(getattr(arguments, option) for option in POLICY_OPTIONS)
-        costs = policy_of(arguments, saved) if is_given else None
-        report = score(saved, frame, labels, costs=costs, **extras)
-    else:
-        folds = {
-            "cv": arguments.folds,
-            "repeats": arguments.repeats,
-            "random_state": arguments.seed,
-        }
-        report = cross_validate(
-            estimator,
-            frame,
-            labels,
-            baseline=not arguments.no_baseline,
-            verbose=True,
-            **folds,
-            **extras,
-        )
+    run = _score_saved if arguments.model.endswith(".keras") else _cross_validate
+    report, numbers = run(arguments, data_file(arguments))
     show(report.to_json() if arguments.json else report)
     if arguments.predictions:
-        numbers = frame.index[report.predictions["row"]]
-        write_table([report.predictions.assign(row=numbers)], arguments.predictions)
+        rows = report.predictions.assign(row=numbers[report.predictions["row"]])
+        # With actions the column is text, as `predict` writes it.
+        rows = rows.astype({"decision": str}) if report.policy.actions else rows
+        write_table([rows], arguments.predictions)
     if arguments.report:
         report.to_html(arguments.report)
         say(f"Wrote {arguments.report}.")
@@ -218,7 +254,7 @@ def tune(arguments: Namespace) -> None:
         )
     file = data_file(arguments)
     estimator = _estimator(arguments, file)
-    frame, labels, extras = _labelled(arguments, file)
+    frame, labels, extras = _labelled(arguments, file.read(), as_policy(estimator.costs))
     options = {"max_trials": arguments.trials, "cv": arguments.folds, "space": arguments.search}
     options |= {
         name: getattr(arguments, name) for name in ("directory", "objective", "learn_costs")

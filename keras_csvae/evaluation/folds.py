@@ -17,6 +17,7 @@ from keras_csvae.engine.driver import train_jobs
 from keras_csvae.engine.job import Job
 from keras_csvae.estimators import TableEstimator
 from keras_csvae.evaluation.splits import Experiment, Split
+from keras_csvae.evaluation.wrappers import is_search
 from keras_csvae.models.classifier import TableClassifier
 
 Fitted: TypeAlias = TableClassifier | BaseEstimator
@@ -77,11 +78,6 @@ def out_of_fold(
             on_fold()
     folds[-1].model.calibration.set(folds[-1].job.calibration)
     return results, folds[-1].model
-
-
-def is_search(estimator: object) -> bool:
-    """Whether it is `GridSearchCV` or one of its kin."""
-    return all(hasattr(estimator, name) for name in ("estimator", "cv", "refit"))
 
 
 def _fitted(estimator: BaseEstimator, experiment: Experiment, split: Split) -> BaseEstimator:

@@ -45,7 +45,9 @@ def chart(
         return Chart(title, text, as_svg(canvas)) if axes.has_data() else None
 
 
-def legend(axes: Axes, handles: Sequence[Artist], names: Sequence[object]) -> None:
+def legend(
+    axes: Axes, handles: Sequence[Artist], names: Sequence[object], markerscale: float = 1
+) -> None:
     """A legend below the chart, where it hides nothing. The chart grows to hold it."""
     canvas = axes.get_figure(root=True)
     if not handles or canvas is None:
@@ -54,4 +56,11 @@ def legend(axes: Axes, handles: Sequence[Artist], names: Sequence[object]) -> No
     across = max(1, (_LEGEND_LETTERS + _KEY_LETTERS) // (max(map(len, labels)) + _KEY_LETTERS))
     lines = -(-len(labels) // across)
     canvas.set_figheight(canvas.get_figheight() + lines * _LEGEND_LINE)
-    canvas.legend(handles, labels, loc="outside lower center", ncols=across, columnspacing=1)
+    canvas.legend(
+        handles,
+        labels,
+        loc="outside lower center",
+        ncols=across,
+        columnspacing=1,
+        markerscale=markerscale,
+    )

@@ -1,10 +1,11 @@
 """What an evaluation found, as text, frames, JSON and a page."""
 
+import datetime
 import html
 import json
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import pandas as pd
@@ -13,102 +14,132 @@ from sklearn import metrics
 from csvae_core.errors import listing
 from csvae_core.files import PathLike, write_text
 from csvae_core.policy import Policy
-from keras_csvae.evaluation import what_if
-from keras_csvae.evaluation.intervals import cost_draws, interval
+from csvae_core.tables.labels import class_indices
+from keras_csvae.evaluation import narrative, what_if
+from keras_csvae.evaluation.assumptions import Basis
+from keras_csvae.evaluation.binning import By, Segmenter, Segments
+from keras_csvae.evaluation.intervals import Sampling, interval, with_interval
+from keras_csvae.evaluation.judge import Judge
+from keras_csvae.evaluation.probe import Probe
 from keras_csvae.evaluation.scores import Outcomes
-from keras_csvae.models.summary import FEW_ROWS, class_sizes, neglected_classes
+from keras_csvae.evaluation.segments import readable, segment_table
+from keras_csvae.evaluation.wording import figure_text
 
 MODEL, BASELINE, CONSTANT = "model", "boosted trees", "best constant"
+_FACT_LETTERS = 36
 
 
-@dataclass(repr=False)
+@dataclass(repr=False, eq=False)
 class Report:
-    """Out-of-sample results under the least-expected-cost rule. Print it, or take its frames.
+    """Out-of-sample results under a policy. Print it, or take its frames.
 
     Intervals are 95%, and cover the luck of which rows were sampled. They do not cover a change
     in the world, nor all the luck of training.
 
     Attributes:
-        summary: cost a row and savings with intervals, and the other scores, for the model, the
-            boosted trees and the best constant answer.
-        difference: the model's cost less the boosted trees', paired, with its interval.
+        summary: cost a row, savings as a share, and the amount `saved` a row, with intervals, and
+            the other scores, for the model, the baseline and the best constant answer.
+        difference: the model's cost less the baseline's, paired, with its interval.
+        costs: those that were assumed, with true classes as rows and answers as columns.
+        basis: "given", or else "balanced", "equal" or "levels", which are not money.
         per_class: rows, answers, precision, recall, F1, AUC and average precision.
-        confusion: counts, with true classes as rows.
+        confusion: counts, with true classes as rows, and classes and then actions as columns.
         confusion_cost: the same cells, in total cost.
+        segments: `by_segment` for the columns that `by=` named; None without any.
         predictions: every test row's position, fold, truth, decision, cost and probabilities.
         notes: what to know before trusting the figures.
+        data: what the report calls the table. It may be assigned, as may `target` and `date`.
     """
 
-    classes: np.ndarray
     outcomes: Outcomes
-    policy: Policy  # For the test rows.
-    where: pd.DataFrame  # Each test row's position, repeat and fold.
-    units: np.ndarray
+    judge: Judge
+    sampling: Sampling
+    _: KW_ONLY
     method: str
-    baseline: Outcomes | None = None
-    fixed_shares: bool = False
-    beta: float = 2.0
-    probe: what_if.Probe | None = None
+    basis: Basis
+    fixed_shares: bool
+    baseline: Outcomes | None
+    beta: float
+    probe: Probe
+    segmenter: Segmenter
+    segmented: dict[str, Segments]
+    model_name: str
+    baseline_name: str
+    data: str
+    target: str | None
+    date: datetime.date = field(default_factory=datetime.date.today)
+
+    @property
+    def policy(self) -> Policy:
+        """For the test rows."""
+        return self.judge.policy
+
+    @property
+    def classes(self) -> np.ndarray:
+        return self.policy.classes
 
     @cached_property
-    def _policies(self) -> dict[str, Outcomes]:
-        own = self.outcomes
-        shares = np.bincount(own.labels, own.weights, len(self.classes)) / own.weights.sum()
-        totals = own.weights @ own.prices
-        cheapest = np.isclose(totals, totals.min(), rtol=1e-6, atol=0)  # Balanced costs tie.
-        answer = np.full(len(own.labels), np.where(cheapest, shares, -1).argmax())
-        constant = Outcomes(
-            own.labels,
-            np.broadcast_to(shares, own.probabilities.shape),
-            answer,
-            own.weights,
-            own.prices,
-        )
-        return (
-            {MODEL: own}
-            | ({BASELINE: self.baseline} if self.baseline else {})
-            | {CONSTANT: constant}
-        )
+    def costs(self) -> pd.DataFrame:
+        return self.policy.to_frame()
+
+    @cached_property
+    def has_gains(self) -> bool:
+        """Whether any answer has a negative cost."""
+        return bool(self.outcomes.prices.min() < 0)
+
+    @cached_property
+    def _constant(self) -> int:
+        return self.judge.best_constant(self.outcomes.prices)
 
     @property
     def constant_answer(self) -> Any:
-        return self.classes.tolist()[self._policies[CONSTANT].decisions[0]]
+        return self.policy.answers.tolist()[self._constant]
 
     @cached_property
-    def _draws(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """For each policy, draws of its cost followed by every policy's; cautious, then plain."""
-        own, paid = self.outcomes, [policy.paid for policy in self._policies.values()]
-        rest = (own.prices, own.labels, self._weights, self.units)
-        return {
-            name: cost_draws(np.column_stack([first, *paid]), *rest, fixed_shares=self.fixed_shares)
-            for name, first in zip(self._policies, paid, strict=True)
-        }
-
-    @cached_property
-    def _weights(self) -> np.ndarray:
-        """A row that was tested in several repeats still counts once."""
-        return np.asarray(
-            self.outcomes.weights / self.where.groupby("row")["row"].transform("size")
+    def _compared(self) -> dict[str, Outcomes]:
+        own = self.outcomes
+        shares = np.bincount(own.labels, own.weights, len(self.classes)) / own.weights.sum()
+        constant = Outcomes(
+            own.labels,
+            np.broadcast_to(shares, own.probabilities.shape),
+            np.full(len(own.labels), self._constant),
+            own.weights,
+            own.prices,
         )
+        baseline = {self.baseline_name: self.baseline} if self.baseline else {}
+        return {MODEL: own} | baseline | {CONSTANT: constant}
+
+    @cached_property
+    def _least(self) -> np.ndarray:
+        """The cost at which savings are 100%: nothing, or with gains, the perfect answer's."""
+        perfect = self.outcomes.prices.min(axis=1)
+        return perfect if self.has_gains else np.zeros_like(perfect)
+
+    def _draws(self, *paid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own, table = self.outcomes, np.column_stack(paid)
+        return self.sampling.draws(table, own.prices, own.labels, fixed_shares=self.fixed_shares)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        rows, constant = {}, self._policies[CONSTANT].cost()
-        for name, policy in self._policies.items():
-            (cautious, plain), cost = self._draws[name], policy.cost()
-            draws = plain if name == CONSTANT else cautious
-            savings = 1 - cost / constant if constant > 0 else np.nan
-            ratios = 1 - draws[:, 0] / draws[:, -1] if constant > 0 else np.full(2, np.nan)
-            figures = (cost, *interval(draws[:, 0], cost), savings, *interval(ratios, savings))
-            names = ("cost", "cost_low", "cost_high", "savings", "savings_low", "savings_high")
-            rows[name] = dict(zip(names, figures, strict=True)) | {
-                "macro_f1": policy.macro_f1(),
-                "f_beta": policy.f_beta(self.beta),
-                "g_mean": policy.g_mean(),
-                "auc": policy.auc(),
-                "average_precision": policy.average_precision(),
-                "log_loss": policy.log_loss(),
-                "calibration_error": policy.calibration_error(),
+        rows, constant = {}, self._compared[CONSTANT]
+        avoidable = constant.cost() - np.average(self._least, weights=constant.weights)
+        for name, own in self._compared.items():
+            cautious, plain = self._draws(own.paid, constant.paid, self._least)
+            costs, constants, leasts = (plain if name == CONSTANT else cautious).T
+            saved, savings, shares = constant.cost() - own.cost(), np.nan, np.full(1, np.nan)
+            if avoidable > 0:
+                savings, shares = saved / avoidable, (constants - costs) / (constants - leasts)
+            rows[name] = {
+                **with_interval("cost", own.cost(), costs),
+                **with_interval("savings", savings, shares),
+                "macro_f1": own.macro_f1(),
+                "f_beta": own.f_beta(self.beta),
+                "g_mean": own.g_mean(),
+                "auc": own.auc(),
+                "average_precision": own.average_precision(),
+                "log_loss": own.log_loss(),
+                "calibration_error": own.calibration_error(),
+                **with_interval("saved", saved, constants - costs),
             }
         return pd.DataFrame(rows).T.round(14)
 
@@ -119,15 +150,19 @@ class Report:
 
     @property
     def savings(self) -> float:
-        """The share of the best constant answer's cost that the model saves."""
+        """The share of the best constant answer's cost that the model saves.
+
+        With gains among the costs, it is the share of the way from that answer to perfect ones.
+        """
         return float(self.summary["savings"][MODEL])
 
     @cached_property
     def difference(self) -> dict[str, float] | None:
         if self.baseline is None:
             return None
-        draws, estimate = self._draws[MODEL][1], self.cost - self.baseline.cost()
-        low, high = interval(draws[:, 1] - draws[:, 2], estimate)
+        _, draws = self._draws(self.outcomes.paid, self.baseline.paid)
+        estimate = self.cost - self.baseline.cost()
+        low, high = interval(draws[:, 0] - draws[:, 1], estimate)
         return {"cost": estimate, "low": low, "high": high}
 
     @cached_property
@@ -138,7 +173,7 @@ class Report:
         )
         columns = {
             "rows": self.confusion.sum(axis=1).to_numpy(),
-            "answers": self.confusion.sum(axis=0).to_numpy(),
+            "answers": self.confusion.sum(axis=0).to_numpy()[every],
             "precision": precision,
             "recall": recall,
             "f1": f1,
@@ -149,110 +184,132 @@ class Report:
         }
         return pd.DataFrame(columns, index=pd.Index(self.classes, name="class"))
 
-    def _grid(self, amounts: np.ndarray) -> pd.DataFrame:
-        size = len(self.classes)
-        cells = np.bincount(self.outcomes.labels * size + self.outcomes.decisions, amounts, size**2)
-        axes = (pd.Index(self.classes, name=name) for name in ("true", "answer"))
-        return pd.DataFrame(cells.reshape(size, size), *axes)
+    def _grid(self, amounts: np.ndarray | float) -> pd.DataFrame:
+        """A row that was tested in several repeats still counts once."""
+        own, cells = self.outcomes, np.zeros(self.costs.shape)
+        np.add.at(cells, (own.labels, own.decisions), own.weights * self.sampling.parts * amounts)
+        return pd.DataFrame(cells, self.costs.index, self.costs.columns)
 
     @cached_property
     def confusion(self) -> pd.DataFrame:
-        grid = self._grid(self._weights)
+        grid = self._grid(1.0)
         return grid.astype(int) if (grid % 1 == 0).all(axis=None) else grid
 
     @cached_property
     def confusion_cost(self) -> pd.DataFrame:
-        return self._grid(self._weights * self.outcomes.paid)
+        return self._grid(self.outcomes.paid)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        own = self.outcomes
-        frame = self.where.assign(
-            true=self.classes[own.labels], decision=self.classes[own.decisions], cost=own.paid
-        )
-        shares = pd.DataFrame(own.probabilities, columns=[f"p_{name}" for name in self.classes])
-        return pd.concat([frame, shares], axis=1).sort_values(["repeat", "row"], ignore_index=True)
+        own, judge = self.outcomes, self.judge
+        columns = {
+            "row": judge.rows,
+            "repeat": judge.repeats,
+            "fold": judge.folds,
+            "true": self.classes[own.labels],
+            "decision": self.policy.answers[own.decisions],
+            "cost": own.paid,
+        }
+        columns |= {
+            f"p_{name}": p for name, p in zip(self.classes, own.probabilities.T, strict=True)
+        }
+        return pd.DataFrame(columns).sort_values(["repeat", "row"], ignore_index=True)
+
+    def by_segment(self, by: By, label: Any = None) -> pd.DataFrame:
+        """Cost, error rates and calibration in each segment, with intervals.
+
+        Args:
+            by: a column's name, a value for each row of the table, or a list or dict of those.
+            label: the class that misses, false alarms and calibration are about. By default all
+                classes but the largest, taken together.
+        """
+        return self._segment_table(self.segmenter(by), label)
+
+    @cached_property
+    def segments(self) -> pd.DataFrame | None:
+        return self._segment_table(self.segmented, None) if self.segmented else None
+
+    def _segment_table(self, columns: dict[str, Segments], label: Any) -> pd.DataFrame:
+        sought = self.outcomes.rare if label is None else class_indices([label], self.classes)
+        return segment_table(columns, self.outcomes, self.sampling, self._constant, sought)
 
     @cached_property
     def notes(self) -> list[str]:
-        own, notes = self.outcomes, []
-        first = ~self.where["row"].duplicated().to_numpy()
-        counts = np.bincount(own.labels[first], minlength=len(self.classes))
-        small = counts < FEW_ROWS
-        if small.any():
-            sizes = class_sizes(self.classes[small], counts[small])
-            notes.append(f"Too few test rows to judge these classes: {sizes}.")
-        regret = self._weights * (own.paid - own.prices.min(axis=1))
-        by_row = np.sort(np.bincount(self.where["row"], regret))[::-1]
-        if (
-            by_row.sum() > 0
-            and (few := int(np.searchsorted(by_row.cumsum(), by_row.sum() / 2)) + 1) <= 5
-        ):
-            culprit = self.classes[own.labels[regret.argmax()]]
-            notes.append(
-                "A few rows decide this result: "
-                f"{few} of them make up {by_row[:few].sum() / by_row.sum():.0%} "
-                f"of the avoidable cost, the dearest being of class {listing([culprit])}."
-            )
-        shares, answered = (
-            self.per_class[key].to_numpy() / self._weights.sum() for key in ("rows", "answers")
-        )
-        notes += neglected_classes(self.classes[~small], shares[~small], answered[~small])
-        if not self.summary["savings_low"][MODEL] > 0:
-            notes.append(
-                f"The model is not clearly cheaper than always answering {self.constant_answer!r}."
-            )
-        return notes
+        return narrative.notes(self)
 
     @property
     def verdict(self) -> str:
-        """How the model compares with the boosted trees, in one sentence."""
-        if self.difference is None:
-            return ""
-        cost, low, high = self.difference.values()
-        finding = "is not clearly different from"
-        if high < 0 or low > 0:
-            finding = "is cheaper than" if high < 0 else "is dearer than"
-        return f"The model {finding} boosted trees: {cost:+.4g} a row ({low:+.4g} to {high:+.4g})."
+        """How the model compares with the baseline, in one sentence."""
+        return narrative.verdict(self)
 
     @property
     def headline(self) -> str:
-        own = self.summary.loc[MODEL]
-        cost = f"{own['cost']:.4g} a row ({own['cost_low']:.4g} to {own['cost_high']:.4g})"
-        if np.isnan(own["savings"]):
-            return f"The model's decisions cost {cost}."
-        return (
-            f"The model saves {own['savings']:.1%} ({own['savings_low']:.1%} to "
-            f"{own['savings_high']:.1%}) against always answering {self.constant_answer!r}. "
-            f"Its decisions cost {cost}."
-        )
+        """How it compares with the best constant answer, and whether that is in money."""
+        return f"{narrative.finding(self)} {narrative.caveat(self)}".strip()
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What was evaluated, and when."""
+        classes = listing(self.classes)
+        classes = classes if len(classes) < _FACT_LETTERS else f"{len(self.classes)} classes"
+        return {
+            "Data": self.data,
+            "Target": f"{self.target} ({classes})" if self.target else classes,
+            "Model": self.model_name,
+            "Date": str(self.date),
+        }
 
     def floor(
         self, label: Any, *, precision: float | None = None, recall: float | None = None
     ) -> what_if.Floor:
         """Costs under which a class's precision or recall reaches a floor, and what that costs."""
-        return what_if.floor(self.outcomes, self.policy, label, precision, recall)
+        return what_if.floor(self.outcomes, self.judge, label, precision, recall)
 
     def cost_by_assumption(self) -> pd.DataFrame:
-        """The cost a row if the rarer classes' costs are some multiple of those assumed."""
-        return what_if.cost_by_assumption(self.outcomes, self.policy)
+        """The cost a row if the rarer classes' mistakes cost some multiple of what was assumed."""
+        return what_if.cost_by_assumption(self.outcomes, self.judge)
 
     def cost_by_capacity(self, label: Any) -> pd.DataFrame:
-        """The cost a row if at most some share of the rows may get this answer."""
-        return what_if.cost_by_capacity(self.outcomes, self.policy, label)
+        """The cost a row under each capacity for a class or action. Other capacities stay.
 
-    def importance(self) -> pd.Series:
-        """The rise in cost a row when a column is shuffled, on the last fold's test rows."""
-        return pd.Series(dtype=float) if self.probe is None else self.probe.importance
+        A capacity is a share of the rows, or a count if the policy has one for this answer.
+        """
+        return what_if.cost_by_capacity(self.outcomes, self.judge, label)
+
+    @overload
+    def importance(self, *, intervals: Literal[False] = False) -> pd.Series: ...
+
+    @overload
+    def importance(self, *, intervals: Literal[True]) -> pd.DataFrame: ...
+
+    def importance(self, *, intervals: bool = False) -> pd.Series | pd.DataFrame:
+        """How far each column moves the rarer classes' log odds, on the last fold's test rows.
+
+        It is the mean size of the column's contributions, as `model.explain` gives them.
+
+        Args:
+            intervals: give a frame with `importance`, `low` and `high`.
+        """
+        return self.probe.importance.copy() if intervals else self.probe.importance["importance"]
 
     def to_dict(self) -> dict[str, Any]:
-        frames = ("summary", "per_class", "confusion", "confusion_cost")
+        frames = ("costs", "summary", "per_class", "confusion", "confusion_cost")
+        segments = pd.DataFrame() if self.segments is None else self.segments.reset_index()
         return {
+            "data": self.data,
+            "target": self.target,
+            "model": self.model_name,
+            "date": str(self.date),
+            "headline": self.headline,
             "method": self.method,
             "classes": self.classes.tolist(),
+            "basis": self.basis.value,
+            "remarks": narrative.remarks(self),
             "constant_answer": self.constant_answer,
+            "baseline": self.baseline_name if self.baseline else None,
             "difference": self.difference,
             **{name: json.loads(getattr(self, name).to_json(orient="index")) for name in frames},
+            "segments": json.loads(segments.to_json(orient="records")),
             "notes": self.notes,
         }
 
@@ -269,36 +326,33 @@ class Report:
         return page
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return {
+        tables = {
+            " ".join(["Costs assumed.", *narrative.remarks(self)]): self.costs,
             "Scores": self.summary.T.rename({"f_beta": f"f_{self.beta:g}"}),
             "By class": self.per_class,
             "Confusion, in rows": self.confusion,
             "Confusion, in cost": self.confusion_cost,
         }
+        for column, table in {} if self.segments is None else readable(self.segments).items():
+            tables[f"By {column}"] = table.map(_figure_and_range)
+        return {title: table.map(figure_text) for title, table in tables.items()}
 
     def _sentences(self) -> list[str]:
-        return list(
-            filter(
-                None,
-                [self.headline, self.verdict, self.method, *(f"Note: {n}" for n in self.notes)],
-            )
-        )
+        facts = " ".join(f"{label}: {text}." for label, text in self.facts.items())
+        notes = [f"Note: {note}" for note in self.notes]
+        return list(filter(None, [self.headline, self.verdict, facts, self.method, *notes]))
 
     def __repr__(self) -> str:
-        tables = (
-            f"{title}\n{table.to_string(float_format=_figure)}"
-            for title, table in self._tables().items()
-        )
+        tables = (f"{title}\n{table.to_string()}" for title, table in self._tables().items())
         return "\n\n".join(["\n".join(self._sentences()), *tables])
 
     def _repr_html_(self) -> str:
         parts = [f"<p>{html.escape(sentence)}</p>" for sentence in self._sentences()]
         parts += [
-            f"<h4>{title}</h4>{t.to_html(float_format=_figure)}"
-            for title, t in self._tables().items()
+            f"<h4>{html.escape(name)}</h4>{t.to_html()}" for name, t in self._tables().items()
         ]
         return "".join(parts)
 
 
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+def _figure_and_range(cell: tuple[str, str]) -> str:
+    return f"{cell[0]} ({cell[1]})" if cell[1] else cell[0]

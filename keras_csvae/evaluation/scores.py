@@ -10,31 +10,16 @@ import pandas as pd
 from imblearn.metrics import geometric_mean_score
 from sklearn import metrics
 
-from csvae_core.policy import Policy
-
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Test rows, and what a classifier made of them. Classes are indices."""
+    """Test rows, and what a classifier made of them. Classes and answers are indices."""
 
     labels: np.ndarray
     probabilities: np.ndarray
     decisions: np.ndarray
     weights: np.ndarray
-    prices: np.ndarray  # What each answer would cost for each row: [rows, classes].
-
-    @classmethod
-    def of(
-        cls,
-        labels: np.ndarray,
-        probabilities: np.ndarray,
-        weights: np.ndarray,
-        pricing: Policy,
-        rule: Policy | None = None,
-    ) -> "Outcomes":
-        """Price the decisions by one policy's costs. They are its own, unless `rule` makes them."""
-        decisions = (rule or pricing).choose(probabilities)
-        return cls(labels, probabilities, decisions, weights, pricing.prices(labels))
+    prices: np.ndarray  # What each answer would cost for each row: [rows, answers].
 
     def __getitem__(self, rows: Any) -> "Outcomes":
         return Outcomes(*(array[rows] for array in vars(self).values()))
@@ -102,8 +87,14 @@ class Outcomes:
             np.bincount(index, self.weights * v, bins) for v in (1, predicted, self.labels == label)
         ]
         weight, *rates = (column[sums[0] > 0] for column in sums)
+        rows = np.bincount(index, minlength=bins)[sums[0] > 0]
         return pd.DataFrame(
-            {"weight": weight, "predicted": rates[0] / weight, "observed": rates[1] / weight}
+            {
+                "rows": rows,
+                "weight": weight,
+                "predicted": rates[0] / weight,
+                "observed": rates[1] / weight,
+            }
         )
 
     def calibration_error(self) -> float:

@@ -1,7 +1,7 @@
 """Stratified, repeated, grouped and time-ordered splits of a labelled table."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,15 @@ from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number
 from csvae_core.families import Relatives
 from csvae_core.policy import Policy, as_policy
+from csvae_core.schema import Schema
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.labels import class_indices, find_classes
+from csvae_core.tables.text import find_names
 from keras_csvae.engine.folds import group_folds
 from keras_csvae.estimators import is_array
-from keras_csvae.evaluation.scores import Outcomes
 
-_INNER_PERIODS = 8
+_INNER_PERIODS, _UNIT_PERIODS = 8, 50
+_MOST_WITHHELD = 0.25  # Of the past, before a period's groups are tested in two halves.
 _MOST_BUNDLES = 1000  # StratifiedGroupKFold takes about a millisecond for each group.
 
 
@@ -53,12 +55,15 @@ class Experiment:
         *,
         classes: Any = None,
         find_copies: bool = True,
+        ignored: Sequence[Hashable] = (),
     ) -> None:
-        if groups is not None and times is not None:
-            raise InputError("Split by groups or by times, not both.")
-        self.table = Chunk.of(X, y, sample_weight, groups)
+        """
+        Args:
+            ignored: columns that the model does not read, and that cannot tell copies apart.
+        """
+        self.table = Chunk.of(X, y, sample_weight, groups, classes=classes)
         self._X = X if is_array(X) and hasattr(X, "shape") else self.table.frame
-        self.classes = find_classes(self.table.labels) if classes is None else classes
+        self.classes = find_classes(self.table.labels if classes is None else classes)
         self.labels = class_indices(self.table.labels, self.classes)
         self.weights = (
             np.ones(len(self.labels))
@@ -66,13 +71,16 @@ class Experiment:
             else self.table.weights.astype(float)
         )
         self.totals = np.bincount(self.labels, self.weights, len(self.classes))
-        self._index = row_index(X, y, sample_weight, groups)
-        times = aligned(times, self._index, "times")
+        self.index = row_index(X, y, sample_weight, groups)
+        times = aligned(times, self.index, "times")
         self._moments = None if times is None else _time_ranks(times, len(self.labels))
-        self._relatives = Relatives(self.table.frame, self.labels, search=find_copies)
+        frame = self.table.frame
+        unread = [at for at in find_names(ignored, frame.columns.tolist()) if at is not None]
+        read = frame.drop(columns=frame.columns[unread]) if unread else frame
+        self._relatives = Relatives(read, self.labels, search=find_copies and read.shape[1] > 0)
         self.units = self._relatives.firsts if groups is None else np.asarray(self.table.groups)
         if self._moments is not None:
-            self.units = _periods(self._moments, 50)
+            self.units = _periods(_group_moments(self._moments, self.table.groups), _UNIT_PERIODS)
 
     def X(self, rows: np.ndarray) -> Any:
         return _safe_indexing(self._X.tocsr() if hasattr(self._X, "tocsr") else self._X, rows)
@@ -83,21 +91,20 @@ class Experiment:
     def sample_weight(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.table.weights is None else self.table.weights[rows]
 
-    def policy(self, costs: Costs | Policy) -> Policy:
-        policy = as_policy(costs).for_classes(self.classes, self.totals)
-        return policy.for_rows(self._index).with_columns_of(self.table.frame)
-
-    def outcomes(
-        self,
-        rows: np.ndarray,
-        probabilities: np.ndarray,
-        pricing: Policy,
-        rule: Policy | None = None,
-    ) -> Outcomes:
-        """`Outcomes.of` for some rows. The policies are for the whole table."""
-        return Outcomes.of(
-            self.labels[rows], probabilities, self.weights[rows], pricing[rows], rule
+    def policy(
+        self, costs: Costs | Policy, totals: np.ndarray | None = None, schema: Schema | None = None
+    ) -> Policy:
+        """For the whole table. `totals` and `schema` are a model's, if it trained on another."""
+        policy = as_policy(costs).for_classes(
+            self.classes, self.totals if totals is None else totals
         )
+        return policy.for_rows(self.index).with_columns_of(self.table.frame, schema)
+
+    def whole(self) -> Split:
+        """The table as a test table, with no training rows."""
+        if not len(rows := np.arange(len(self.labels))):
+            raise InputError("The test table has no rows.")
+        return Split(rows[:0], rows, 0, None)
 
     def splits(self, cv: Any, repeats: int = 1, seed: int = 0) -> list[Split]:
         """`cv` is a number of folds, a scikit-learn splitter, or (train, test) pairs.
@@ -122,6 +129,11 @@ class Experiment:
         else:
             raise InputError(
                 f"cv must be a number of folds, a splitter or (train, test) pairs, not {cv!r}."
+            )
+        if not pairs:
+            raise InputError(
+                "There is no split with both training and test rows. With groups and times, some "
+                "group must have rows later than another's."
             )
         everything = np.arange(len(self.labels))
         if isinstance(cv, TimeSeriesSplit) and self._moments is None:
@@ -149,7 +161,7 @@ class Experiment:
         """What an estimator that trains on these rows should keep whole in splits of its own."""
         inner = None if self.table.groups is None else self.table.groups[rows]
         if self._moments is not None:
-            inner = _periods(self._moments[rows], _INNER_PERIODS)
+            inner = _periods(_group_moments(self._moments[rows], inner), _INNER_PERIODS)
         # A single group cannot be split, so there the inner split falls back to rows.
         return inner if inner is not None and len(np.unique(inner)) > 1 else None
 
@@ -160,7 +172,10 @@ class Experiment:
             if periods.max() < 1:
                 raise InputError("All rows have the same time, so they cannot be split by it.")
             for period in range(1, periods.max() + 1):
-                yield np.flatnonzero(periods < period), np.flatnonzero(periods == period)
+                past, present = np.flatnonzero(periods < period), np.flatnonzero(periods == period)
+                yield from (
+                    [(past, present)] if groups is None else _apart(past, present, groups, seed)
+                )
             return
         dealt, places = self._relatives.dealt(groups)
         splitter, labels = StratifiedKFold, self.labels[dealt]
@@ -184,6 +199,27 @@ class Experiment:
         for _, test in pairs:
             if (is_tested := np.isin(places, test)).any():
                 yield np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
+
+
+def _apart(
+    past: np.ndarray, present: np.ndarray, groups: np.ndarray, seed: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Splits that test all of a period, and train on the past of other groups only."""
+    tested = np.random.default_rng(seed).permutation(np.unique(groups[present]))
+    parts = 1 if np.isin(groups[past], tested).mean() <= _MOST_WITHHELD else 2
+    for part in np.array_split(tested, parts):
+        train, test = past[~np.isin(groups[past], part)], present[np.isin(groups[present], part)]
+        if len(train) and len(test):
+            yield train, test
+
+
+def _group_moments(moments: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Each row's group's place in time, so that a period holds only whole groups."""
+    if groups is None:
+        return moments
+    codes = np.unique(groups, return_inverse=True)[1]
+    means = np.bincount(codes, moments) / np.bincount(codes)
+    return np.asarray(np.argsort(np.argsort(means, kind="stable"))[codes])
 
 
 def _time_ranks(times: Any, rows: int) -> np.ndarray:

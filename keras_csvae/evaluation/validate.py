@@ -4,28 +4,32 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError
-from csvae_core.policy import Policy
+from csvae_core.policy import Policy, as_policy
 from csvae_core.progress import progress_bar
-from keras_csvae.estimators import TableEstimator
+from csvae_core.tables.text import as_text
+from keras_csvae.evaluation.assumptions import cost_basis
 from keras_csvae.evaluation.baseline import BoostedTrees
-from keras_csvae.evaluation.folds import (
-    Fitted,
-    each_warning_once,
-    is_search,
-    out_of_fold,
-    probabilities_of,
-)
-from keras_csvae.evaluation.report import Report
+from keras_csvae.evaluation.binning import By, Segmenter
+from keras_csvae.evaluation.folds import Fitted, each_warning_once, out_of_fold, probabilities_of
+from keras_csvae.evaluation.intervals import Sampling
+from keras_csvae.evaluation.judge import Judge
+from keras_csvae.evaluation.probe import Probe
+from keras_csvae.evaluation.report import BASELINE, Report
 from keras_csvae.evaluation.splits import Experiment, Split
-from keras_csvae.evaluation.what_if import Probe
+from keras_csvae.evaluation.wrappers import (
+    check_cost_columns,
+    declared_kinds,
+    experiment_for,
+    ignored_columns,
+    model_of,
+    settings_of,
+    unwrap,
+)
 from keras_csvae.models.classifier import TableClassifier
-from keras_csvae.settings import Settings
 
 
 def cross_validate(
@@ -33,13 +37,15 @@ def cross_validate(
     X: Any,
     y: Any,
     *,
-    costs: Costs | None = None,
+    costs: Costs | Policy | None = None,
     cv: Any = 5,
     groups: Any = None,
     times: Any = None,
     repeats: int = 1,
     sample_weight: Any = None,
-    baseline: bool = True,
+    baseline: bool | BaseEstimator = True,
+    by: By | None = None,
+    name: str | None = None,
     beta: float = 2.0,
     random_state: int = 0,
     verbose: bool = False,
@@ -50,34 +56,58 @@ def cross_validate(
     classifiers train all their folds together; a subclass of one has its `fit` called for each.
 
     Args:
-        costs: what decisions are made and scored by: anything `decide` takes, costs per row
-            too. By default the estimator's own `costs`, or else "balanced".
+        costs: what decisions are made and scored by: a `Policy`, or any costs that one takes.
+            By default the estimator's own `costs`, or else "balanced".
         cv: a number of stratified folds, a scikit-learn splitter, or (train, test) pairs.
         groups: keep each group on one side of every split, the estimator's inner ones too.
         times: train on the past and test on the next period; inner splits keep periods whole.
+            With `groups`, train on the past of other groups.
         repeats: how many times to deal the folds anew.
-        baseline: also score boosted trees, on the same folds and by the same rule.
+        baseline: a classifier to score on the same folds and by the same policy. True is
+            boosted trees.
+        by: give results by segment: a column's name, a value for each row, or several of those.
+        name: what the report calls the data.
         beta: of the F-beta score, which is averaged over all classes but the largest.
         random_state: deals the folds.
     """
-    find_copies = getattr(estimator, "find_copies", True)
-    experiment = Experiment(X, y, sample_weight, groups, times, find_copies=find_copies)
-    if not hasattr(estimator, "get_params"):
-        raise InputError(
-            "cross_validate takes a scikit-learn classifier, such as CSVAEClassifier, not a "
-            f"{type(estimator).__name__}."
-        )
-    policies = _policies(estimator, costs, experiment)
+    rival: BaseEstimator | None = baseline
+    if isinstance(baseline, int | np.bool_):
+        rival = BoostedTrees(declared_kinds(estimator) or None) if baseline else None
+    for given in (estimator, *([] if rival is None else [rival])):
+        if not hasattr(given, "get_params"):
+            raise InputError(
+                "cross_validate takes a scikit-learn classifier, such as CSVAEClassifier, not a "
+                f"{type(given).__name__}."
+            )
+    experiment = experiment_for(estimator, X, y, sample_weight, groups, times)
+    own = getattr(unwrap(estimator)[0], "costs", "balanced")
+    policy = experiment.policy(own if costs is None else costs)
     splits = experiment.splits(cv, repeats, random_state)
-    with each_warning_once(), progress_bar(len(splits) * (1 + baseline), "fold", verbose) as bar:
+    judge = Judge(experiment, splits, policy)
+    segmenter = Segmenter(experiment.table.frame, experiment.index, declared_kinds(estimator))
+    segments = {} if by is None else segmenter(by)
+    folds = len(splits) * (1 if rival is None else 2)
+    with each_warning_once(), progress_bar(folds, "fold", verbose) as bar:
         found, fitted = out_of_fold(estimator, experiment, splits, bar.update)
-        trees = BoostedTrees(getattr(estimator, "columns", None))
-        rival = out_of_fold(trees, experiment, splits, bar.update)[0] if baseline else None
-    kind = "stratified" if isinstance(cv, int) else "given"
-    if groups is not None or times is not None:
-        kind = "grouped" if times is None else "time-ordered"
-    method = f"{len(splits)} {kind} folds"
-    return _report(experiment, splits, policies, (found, rival), fitted, method, beta)
+        check_cost_columns(fitted, experiment.X(splits[-1].test), as_policy(own))
+        others = None if rival is None else out_of_fold(rival, experiment, splits, bar.update)[0]
+    kinds = ["grouped"] * (groups is not None) + ["time-ordered"] * (times is not None)
+    kind = ", ".join(kinds) or ("stratified" if isinstance(cv, int | np.integer) else "given")
+    rule = _rule(estimator, policy)
+    return Report(
+        judge.outcomes(np.concatenate(found), rule),
+        judge,
+        Sampling(judge.rows, judge.weights, experiment.units[judge.rows]),
+        method=_method(f"{len(splits)} {kind} folds", judge, rule),
+        basis=cost_basis(policy, experiment.totals),
+        fixed_shares=judge.is_reweighted or _is_balanced(policy),
+        baseline=judge.outcomes(np.concatenate(others), _rule(rival, policy)) if others else None,
+        beta=beta,
+        probe=_probe(fitted, experiment, splits, judge),
+        segmenter=segmenter,
+        segmented=segments,
+        **_names(estimator, rival, experiment, y, name),
+    )
 
 
 def score(
@@ -85,69 +115,126 @@ def score(
     X: Any,
     y: Any,
     *,
-    costs: Costs | None = None,
+    costs: Costs | Policy | None = None,
     groups: Any = None,
     sample_weight: Any = None,
+    baseline: Fitted | None = None,
+    by: By | None = None,
+    name: str | None = None,
     beta: float = 2.0,
 ) -> Report:
-    """Score a fitted Keras model or classifier on a test table, by its own costs or by others."""
+    """Score a fitted Keras model or classifier on a test table, by its own policy or by another.
+
+    Args:
+        baseline: another fitted model to compare with, such as the one in use.
+
+    The other arguments are those of `cross_validate`.
+    """
+    classes = _classes(model)
+    if baseline is not None:
+        _classes(baseline)
+    experiment = Experiment(
+        X, y, sample_weight, groups, classes=classes, ignored=ignored_columns(model)
+    )
+    splits, keras_model = [experiment.whole()], model_of(model)
+    table = experiment.X(splits[0].test)
+    policy, is_from_training = _test_policy(model, costs, experiment)
+    if keras_model is not None:
+        check_cost_columns(model, table, keras_model.pricing)
+    judge = Judge(experiment, splits, policy)
+    segmenter = Segmenter(experiment.table.frame, experiment.index, declared_kinds(model))
+    segments = {} if by is None else segmenter(by)
+    # Other costs ask for other decisions, as they do of `decide`.
+    rule, rivals_rule = (_rule(m, policy) if costs is None else None for m in (model, baseline))
+    others = None if baseline is None else probabilities_of(baseline, table, classes)
+    return Report(
+        judge.outcomes(probabilities_of(model, table, classes), rule),
+        judge,
+        Sampling(judge.rows, judge.weights, experiment.units),
+        method=_method("A test table", judge, rule),
+        basis=cost_basis(
+            policy, experiment.totals if keras_model is None else keras_model.class_totals
+        ),
+        fixed_shares=_is_balanced(policy) and not is_from_training,
+        baseline=None if others is None else judge.outcomes(others, rivals_rule),
+        beta=beta,
+        probe=_probe(model, experiment, splits, judge),
+        segmenter=segmenter,
+        segmented=segments,
+        **_names(model, baseline, experiment, y, name),
+    )
+
+
+def _classes(model: Fitted) -> np.ndarray:
     if isinstance(model, TableClassifier):
         model.require_fitted("score it")
-    classes = model.classes if isinstance(model, TableClassifier) else np.sort(model.classes_)
-    experiment = Experiment(X, y, sample_weight, groups, classes=classes)
-    rows = np.arange(len(experiment.labels))
-    if not len(rows):
-        raise InputError("The test table has no rows.")
-    pricing, rule = _policies(model, costs, experiment)
-    policies = pricing, rule if costs is None else None  # Other costs ask for other decisions.
-    found = [probabilities_of(model, experiment.X(rows), experiment.classes)]
-    splits = [Split(rows[:0], rows, 0, None)]
-    return _report(experiment, splits, policies, (found, None), model, "A test table", beta)
+        return model.classes
+    if not hasattr(model, "classes_"):
+        raise InputError(
+            f"score takes fitted classifiers, and this {type(model).__name__} has no classes_. "
+            "Fit it first, or use cross_validate."
+        )
+    return np.sort(model.classes_)
 
 
-def _policies(
-    estimator: Fitted, costs: Costs | None, experiment: Experiment
-) -> tuple[Policy, Policy | None]:
-    """What prices the decisions, and what makes them if that is the most probable class instead."""
-    while isinstance(estimator, Pipeline) or is_search(estimator):
-        inner = estimator[-1] if isinstance(estimator, Pipeline) else estimator.estimator
-        estimator = getattr(estimator, "best_estimator_", inner)
-    if isinstance(estimator, TableEstimator):
-        estimator = getattr(estimator, "model_", estimator)
-    settings = estimator.settings if isinstance(estimator, TableClassifier) else estimator
-    most_probable = isinstance(settings, Settings) and not settings.calibrate
-    pricing = experiment.policy(getattr(estimator, "costs", "balanced") if costs is None else costs)
-    pricing.table_for(len(experiment.labels))  # Refuses wrong costs before any training.
-    return pricing, experiment.policy("equal") if most_probable else None
+def _test_policy(
+    model: Fitted, costs: Costs | Policy | None, experiment: Experiment
+) -> tuple[Policy, bool]:
+    """The policy, and whether it takes the classes' shares from training or from the test table."""
+    (inner, steps), keras_model = unwrap(model), model_of(model)
+    if keras_model is None:
+        policy = as_policy(getattr(inner, "costs", "balanced") if costs is None else costs)
+        if policy.prevalence:
+            raise InputError(
+                "A prevalence needs the classes' shares in training, which a "
+                f"{type(inner).__name__} does not tell. Use cross_validate, or leave it out."
+            )
+        return experiment.policy(policy), False
+    policy = keras_model.pricing if costs is None else as_policy(costs)
+    # Balanced costs that are given here follow the test table; a prevalence is against training.
+    totals = keras_model.class_totals if costs is None or policy.prevalence else None
+    return experiment.policy(
+        policy, totals, None if steps else keras_model.schema
+    ), totals is not None
 
 
-def _report(
-    experiment: Experiment,
-    splits: Sequence[Split],
-    policies: tuple[Policy, Policy | None],
-    probabilities: tuple[list[np.ndarray], list[np.ndarray] | None],
-    fitted: Fitted,
-    method: str,
-    beta: float,
-) -> Report:
-    rows, sizes = np.concatenate([s.test for s in splits]), [len(s.test) for s in splits]
-    (pricing, rule), (found, rival), last = policies, probabilities, splits[-1].test
-    outcomes = experiment.outcomes(rows, np.concatenate(found), pricing, rule)
-    where = {
-        "row": rows,
-        "repeat": np.repeat([s.repeat for s in splits], sizes),
-        "fold": np.repeat(range(len(sizes)), sizes),
-    }
+def _is_balanced(policy: Policy) -> bool:
+    return isinstance(policy.costs, str) and policy.costs == "balanced"
+
+
+def _rule(estimator: object, policy: Policy) -> str | None:
+    """An uncalibrated model answers its most probable class, unless the policy needs more."""
+    settings = settings_of(estimator)
+    is_plain = not (policy.actions or policy.capacity or policy.prevalence)
+    return "equal" if settings is not None and not settings.calibrate and is_plain else None
+
+
+def _method(tested: str, judge: Judge, rule: str | None) -> str:
     by = "the most probable class" if rule else "least expected cost"
-    return Report(
-        experiment.classes,
-        outcomes,
-        pricing[rows],
-        pd.DataFrame(where),
-        experiment.units[rows],
-        f"{method}, {len(np.unique(rows)):,} test rows, deciding by {by}.",
-        baseline=experiment.outcomes(rows, np.concatenate(rival), pricing) if rival else None,
-        fixed_shares=isinstance(pricing.costs, str) and pricing.costs == "balanced",
-        beta=beta,
-        probe=Probe(fitted, experiment.X(last), outcomes[-len(last) :], pricing[last]),
+    return f"{tested}, {len(np.unique(judge.rows)):,} test rows, deciding by {by}."
+
+
+def _probe(fitted: Fitted, experiment: Experiment, splits: Sequence[Split], judge: Judge) -> Probe:
+    rows, last = splits[-1].test, judge.folds == len(splits) - 1
+    sampling = Sampling(rows, judge.weights[last], experiment.units[rows])
+    totals = np.bincount(judge.labels, judge.weights, len(experiment.classes))
+    sought = np.delete(np.arange(len(totals)), totals.argmax())
+    return Probe(
+        fitted, experiment.X(rows), experiment.classes, judge.labels[last], sought, sampling
     )
+
+
+def _names(
+    estimator: object, rival: object, experiment: Experiment, y: Any, name: str | None
+) -> dict[str, Any]:
+    """What the report calls the model, its baseline, the data and the target."""
+    (rows, columns), target = experiment.table.frame.shape, getattr(y, "name", None)
+    size = f"{rows:,} rows, {columns:,} column{'s' * (columns != 1)}"
+    return {
+        "model_name": type(unwrap(estimator)[0]).__name__,
+        "baseline_name": BASELINE
+        if isinstance(rival, BoostedTrees)
+        else type(unwrap(rival)[0]).__name__,
+        "data": f"{name} ({size})" if name else size,
+        "target": None if target is None else as_text(target),
+    }

@@ -1,6 +1,7 @@
 """Figures as a reader sees them, in text and on pages."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,4 +19,8 @@ def figure_text(value: object) -> str:
 
 
 def percent_text(share: float) -> str:
-    return _NO_FIGURE if math.isnan(share) else f"{share:.1%}"
+    return _NO_FIGURE if math.isnan(share) else f"{share:z.1%}"
+
+
+def range_text(low: float, high: float, spell: Callable[[float], str] = figure_text) -> str:
+    return "" if math.isnan(low) else f"{spell(low)} to {spell(high)}"

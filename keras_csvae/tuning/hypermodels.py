@@ -3,16 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import keras
 import keras_tuner
 import numpy as np
 from keras_tuner.src.engine.tuner_utils import SaveBestEpoch, TunerCallback
 from sklearn.base import clone
 
+from csvae_core.chunks import Chunk, chunk_reader, is_stream
 from csvae_core.costs import Costs
 from csvae_core.errors import DivergedError, InputError, check_choice, listing
-from csvae_core.policy import Policy
+from csvae_core.policy import Policy, as_policy
 from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier, TableEstimator, seed_from
+from keras_csvae.evaluation.judge import Judge
 from keras_csvae.evaluation.scores import Outcomes
+from keras_csvae.evaluation.splits import Experiment, Split
 from keras_csvae.models import fitting
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.tuning.space import Space
@@ -31,7 +35,7 @@ class TableHyperModel(keras_tuner.HyperModel):
     """Builds a model for each trial, and scores it on rows that it did not train on.
 
     Args:
-        costs: the fixed costs that "cost" is measured by.
+        costs: the fixed costs or `Policy` that "cost" is measured by.
         space: setting names, or `{name: (low, high) or [choices]}`. By default alpha and psi.
         objective: "cost", "macro_f1", "g_mean", "average_precision" or "log_loss".
         learn_costs: "values" or "levels", to search the costs that decisions are made by.
@@ -46,7 +50,7 @@ class TableHyperModel(keras_tuner.HyperModel):
 
     def __init__(
         self,
-        costs: Costs = "balanced",
+        costs: Costs | Policy = "balanced",
         *,
         space: Sequence[str] | Mapping[str, Any] | None = None,
         objective: str | None = None,
@@ -72,13 +76,15 @@ class TableHyperModel(keras_tuner.HyperModel):
         model.compile()
         return model
 
-    def policies(
-        self, estimator: TableEstimator, classes: np.ndarray, totals: np.ndarray
-    ) -> tuple[Policy, Policy]:
-        """The fixed costs, which price every trial's decisions, and the rule of this trial."""
-        rule = Policy(estimator.decision_costs(estimator.costs))
-        pricing = Policy(self.space.estimator.costs)
-        return pricing.for_classes(classes, totals), rule.for_classes(classes, totals)
+    def judge(self, experiment: Experiment, splits: Sequence[Split]) -> Judge:
+        """Under the fixed policy, which prices every trial's decisions."""
+        return Judge(experiment, splits, experiment.policy(self.space.estimator.costs))
+
+    def rule(self, estimator: TableEstimator) -> Costs | None:
+        """The costs that a trial decides by, where they are not the fixed policy's."""
+        if estimator.calibrate and not self.space.learn_costs:
+            return None
+        return estimator.decision_costs(as_policy(estimator.costs).costs)
 
     def metrics(self, outcomes: Outcomes, objective: keras_tuner.Objective) -> dict[str, float]:
         """Every score. A tuner that was given no objective minimises this model's own."""
@@ -118,7 +124,7 @@ class TableHyperModel(keras_tuner.HyperModel):
         estimator, share = self.space.estimator_for(hp), arguments.pop("validation_split", 0.2)
         try:
             self.check_objective(objective)
-            validation = arguments.pop("validation_data", None)
+            validation, kept = arguments.pop("validation_data", None), None
             if validation is None:
                 weights, groups = (
                     arguments.pop("sample_weight", None),
@@ -137,18 +143,37 @@ class TableHyperModel(keras_tuner.HyperModel):
                 resampler=estimator.resampler(model),
                 **arguments,
             )
-            rows = model.labelled_rows(validation)
+            held = _as_chunk(validation, model.classes)
+            judge = _validation_judge(self.space.estimator.costs, model, kept, held)
+            probabilities = model.predict(held.frame, verbose=0).astype(float)
         except InputError as error:  # The user's mistake would fail every trial alike.
             raise keras_tuner.errors.FatalValueError(str(error)) from error
         except DivergedError as error:
             raise keras_tuner.errors.FailedTrialError(str(error)) from error
-        policies = self.policies(estimator, model.classes, model.class_totals)
-        outcomes = Outcomes.of(rows.labels, model.predict_rows(rows), rows.weights, *policies)
-        metrics = self.metrics(outcomes, objective)
+        metrics = self.metrics(judge.outcomes(probabilities, self.rule(estimator)), objective)
         for saver in savers:
             saver.set_model(model)
             saver.on_epoch_end(0, metrics)
         return metrics
+
+
+def _as_chunk(validation: Any, classes: np.ndarray) -> Chunk:
+    if is_stream(validation):
+        return Chunk.join(list(chunk_reader(validation, classes)()))
+    return Chunk.of(*keras.utils.unpack_x_y_sample_weight(validation), classes=classes)
+
+
+def _validation_judge(
+    costs: Costs | Policy, model: TableClassifier, kept: Chunk | None, held: Chunk
+) -> Judge:
+    """For a test table, or for rows that were split from those `kept` for training."""
+    table = held if kept is None else Chunk.join([kept, held])
+    experiment = Experiment(
+        table.frame, table.labels, table.weights, classes=model.classes, find_copies=False
+    )
+    train, test = np.split(experiment.whole().test, [len(table) - len(held)])
+    policy = experiment.policy(costs, model.class_totals if kept is None else None, model.schema)
+    return Judge(experiment, [Split(train, test, 0, None)], policy)
 
 
 class CSVAEHyperModel(TableHyperModel):

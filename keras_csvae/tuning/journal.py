@@ -12,6 +12,7 @@ import pandas as pd
 
 from csvae_core.errors import InputError
 from csvae_core.files import replacing, write_text
+from csvae_core.policy import lasting
 from keras_csvae.evaluation.splits import Experiment, Split
 from keras_csvae.tuning.space import Space
 
@@ -20,7 +21,7 @@ def fingerprint(space: Space, experiment: Experiment, splits: list[Split]) -> di
     """A digest of each thing that a trial's result depends on."""
     frame, settings = experiment.table.frame, space.estimator.get_params(deep=False)
     cells = pd.util.hash_pandas_object(frame, index=False).to_numpy()
-    costs = settings.pop("costs", space.estimator.costs)
+    costs = lasting(settings.pop("costs", space.estimator.costs))
     if not space.estimator.trains_in_waves():  # The user's own code is part of the search.
         settings["class"] = type(space.estimator).__qualname__
     if isinstance(layer := settings.get("encoder"), keras.Layer):
@@ -33,7 +34,7 @@ def fingerprint(space: Space, experiment: Experiment, splits: list[Split]) -> di
             experiment.labels,
             experiment.weights,
         ),
-        "costs": repr(costs.get_config() if hasattr(costs, "get_config") else costs),
+        "costs": repr(costs if isinstance(costs, str) else costs.get_config()),
         "search space": repr((space.ranges, space.learn_costs)),
         "settings": repr(sorted((k, v) for k, v in settings.items() if k != "verbose")),
         "folds": [(split.train, split.test, split.groups) for split in splits],

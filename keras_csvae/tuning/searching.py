@@ -14,8 +14,10 @@ from keras_tuner.engine.trial import Trial
 from keras_tuner.src.distribute import utils as roles
 from sklearn.base import clone
 
+from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number
 from csvae_core.files import PathLike, replacing
+from csvae_core.policy import Policy
 from csvae_core.tables.labels import as_labels, find_classes
 from keras_csvae.estimators import TableEstimator, seed_from
 from keras_csvae.evaluation.scores import Outcomes
@@ -64,6 +66,7 @@ def search(
     X: Any,
     y: Any,
     *,
+    costs: Costs | Policy | None = None,
     max_trials: int = 30,
     cv: Any = 5,
     directory: PathLike | None = None,
@@ -87,9 +90,10 @@ def search(
     one larger ensemble.
 
     Args:
+        costs: costs or a `Policy` in place of the estimator's own. The winner has them too.
         directory: keeps finished trials, so that a rerun resumes or extends the search.
         space: setting names, or `{name: (low, high) or [choices]}`. By default alpha and psi.
-        objective: "cost" under the estimator's costs, "macro_f1", "g_mean", "average_precision"
+        objective: "cost" under the estimator's policy, "macro_f1", "g_mean", "average_precision"
             or "log_loss". By default "cost", or "macro_f1" when learning the costs.
         learn_costs: "values" searches how much more medium and high mistakes cost, keeping the
             estimator's ranking. "levels" also searches which class gets which level.
@@ -106,7 +110,9 @@ def search(
         )
     if roles.has_chief_oracle() and directory is None:
         raise InputError("A chief and its workers need a directory that they all share.")
-    if learn_costs:
+    if costs is not None:
+        estimator = clone(estimator).set_params(costs=costs)
+    if learn_costs and estimator.classes is None:
         estimator = clone(estimator).set_params(classes=find_classes(as_labels(y)).tolist())
     hypermodel = TableHyperModel(
         estimator=estimator, space=space, objective=objective, learn_costs=learn_costs

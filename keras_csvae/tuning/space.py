@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from csvae_core.costs import CostMatrix
 from csvae_core.errors import InputError, check_choice
+from csvae_core.policy import as_policy, lasting
 from keras_csvae.estimators import TableEstimator
 from keras_csvae.settings import CONTINUOUS_ROLES
 
@@ -68,9 +69,16 @@ class Space:
             if not (is_range or (isinstance(values, list) and values)):
                 raise InputError(f"Search {name!r} over (low, high) or [choices], not {values!r}.")
         self.classes = np.array([] if estimator.classes is None else sorted(estimator.classes))
-        if isinstance(estimator.costs, CostMatrix) and estimator.costs.named:
-            self.classes = estimator.costs.classes
-        if learn_costs == "values" and not isinstance(estimator.costs, CostMatrix):
+        self._policy = as_policy(lasting(estimator.costs))
+        given = self._policy.costs
+        if isinstance(given, CostMatrix) and given.named:
+            self.classes = given.classes
+        if learn_costs and (self._policy.columns or self._policy.actions):
+            raise InputError(
+                "learn_costs finds steps between levels, which cannot stand beside costs that name "
+                "a column, or beside actions. Search without it, or give a cost matrix."
+            )
+        if learn_costs == "values" and not isinstance(given, CostMatrix):
             raise InputError(
                 "learn_costs='values' needs a ranking: costs=CostMatrix.from_levels(...)."
             )
@@ -113,7 +121,7 @@ class Space:
         estimator.set_params(**{name: values[name] for name in self.ranges})
         if self.learn_costs:
             prices = np.cumprod([1.0, *(values[step] for step in _STEPS)])
-            given, classes = self.estimator.costs, self.classes.tolist() or None
+            given, classes = self._policy.costs, self.classes.tolist() or None
             if self.learn_costs == "values" and isinstance(given, CostMatrix):
                 levels = given.levels
             else:
@@ -121,5 +129,6 @@ class Space:
                     [[_LEVELS.index(values[f"level_{name}"])] for name in self.classes]
                 )
             grid = np.exp(np.interp(levels, range(3), np.log(prices))) * (1 - np.eye(len(levels)))
-            estimator.set_params(costs=CostMatrix(grid, classes=classes))
+            learned = self._policy.but(costs=CostMatrix(grid, classes=classes))
+            estimator.set_params(costs=lasting(learned))
         return estimator

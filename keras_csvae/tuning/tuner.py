@@ -16,7 +16,7 @@ from csvae_core.progress import progress_bar
 from keras_csvae.estimators import TableEstimator
 from keras_csvae.evaluation.folds import each_warning_once
 from keras_csvae.evaluation.scores import Outcomes
-from keras_csvae.evaluation.splits import Experiment
+from keras_csvae.evaluation.wrappers import experiment_for
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.tuning.cluster import Chief, ImpatientStub, renewing
 from keras_csvae.tuning.hypermodels import OBJECTIVES, TableHyperModel
@@ -99,10 +99,10 @@ class WaveTuner(keras_tuner.Tuner):
         verbose: bool = True,
     ) -> None:
         """Run every trial that the oracle asks for. The arguments are those of `cross_validate`."""
-        find_copies = getattr(self.hypermodel.space.estimator, "find_copies", True)
-        self.experiment = Experiment(x, y, sample_weight, groups, times, find_copies=find_copies)
+        estimator = self.hypermodel.space.estimator
+        self.experiment = experiment_for(estimator, x, y, sample_weight, groups, times)
         self.splits = self.experiment.splits(self.cv)
-        self._rows = np.concatenate([split.test for split in self.splits])
+        self._judge = self.hypermodel.judge(self.experiment, self.splits)
         digests = fingerprint(self.hypermodel.space, self.experiment, self.splits)
         self._journal = Journal(Path(self.project_dir), digests, self._own_oracle.seed)
         if not self._own_oracle.trials:
@@ -195,9 +195,8 @@ class WaveTuner(keras_tuner.Tuner):
         if np.isnan(probabilities).any():
             return None
         probabilities /= probabilities.sum(axis=1, keepdims=True)
-        experiment, estimator = self.experiment, self.estimator_for(trials[0])
-        policies = self.hypermodel.policies(estimator, experiment.classes, experiment.totals)
-        return experiment.outcomes(self._rows, probabilities, *policies)
+        rule = self.hypermodel.rule(self.estimator_for(trials[0]))
+        return self._judge.outcomes(probabilities, rule)
 
     def completed(self) -> list[Trial]:
         return [
