@@ -327,12 +327,17 @@ class Schema:
             rows = rows[judged]
 
         def cells(index: int) -> pd.Series:
-            frame = as_frame(x)
-            return frame.iloc[judged, self._locate(frame)[index]]
+            return self.used_cells(x).iloc[judged, index]
 
         rates = drift.Rates.of(self.used, rows, self.oddities(rows))
-        if complaints := list(rates.complaints(drift.is_far, None if x is None else cells)):
+        quoted = None if x is None else cells
+        if complaints := [rates.sentence(what, index, quoted) for what, index in rates.rises()]:
             warn(" ".join(complaints))
+
+    def used_cells(self, x: Table) -> pd.DataFrame:
+        """The columns of `x` that are `used`, in that order and as they were given."""
+        frame = as_frame(x)
+        return frame.iloc[:, self._locate(frame)]
 
     def get_config(self) -> dict[str, Any]:
         columns = [c.describe() for c in self.columns]

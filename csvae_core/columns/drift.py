@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import scipy
+from numpy.typing import ArrayLike
 
 from csvae_core.columns.base import Column
 from csvae_core.columns.categories import BLANK
@@ -15,12 +16,8 @@ from csvae_core.errors import listing
 from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import as_text
 
-# From the odd cells of each column, the rows, and training's rates, to the columns to be named.
-Judge = Callable[[np.ndarray, int, np.ndarray], np.ndarray]
-# Shares of the rows that were fine in training: a rise past the first is reported, if the batch
-# is large enough to show that it is past the second.
-_FAR, _TOLERATED = 0.2, 0.1
-_CHANCE = 1e-3
+_FAR, _CHANCE = 0.2, 1e-3  # For a warning that nobody asked for.
+_COUNTLESS = 1e9  # Training rows, where their rates are taken as exact.
 _EXAMPLES = 3
 # Training counted each row towards its own value's five, so new rows from the same source are
 # unseen more often: up to twice, and by at most a Poisson count's greatest chance of being four.
@@ -28,15 +25,22 @@ _MOST_EXCESS = 0.195
 _WORD_EXCESS = 0.25  # The same for words, as a share of training's rate: most are far rarer.
 
 
-def is_far(counts: np.ndarray, rows: int, usual: np.ndarray) -> np.ndarray:
-    """Whether so many odd cells among `rows` are far more than the `usual` rates explain."""
-    far = counts > rows * (usual + _FAR * (1 - usual))
-    if far.any():
-        far &= (
-            scipy.special.bdtrc(np.ceil(counts) - 1, rows, usual + _TOLERATED * (1 - usual))
-            < _CHANCE
-        )
-    return np.asarray(far)
+def deviates(counts: ArrayLike, rows: float, usual: ArrayLike, trained: float) -> np.ndarray:
+    """How far counts among `rows` are from the `usual` shares of `trained` rows, as z-scores.
+
+    This is the signed root of the G-test of two proportions, with a continuity correction. Unlike
+    the normal approximation, it holds far into the tails and for counts near 0.
+    """
+    counts, then = np.asarray(counts, float), np.clip(usual, 0, 1) * trained
+    pooled = (counts + then) / (rows + trained)
+    excess = counts - rows * pooled
+    excess = np.sign(excess) * np.maximum(np.abs(excess) - 0.5, 0)
+    deviance = np.zeros_like(excess)
+    for size, sign in ((rows, 1), (trained, -1)):
+        for expected, change in ((size * pooled, sign), (size * (1 - pooled), -sign)):
+            expected = np.maximum(expected, 1e-12)
+            deviance += scipy.special.kl_div(np.maximum(expected + change * excess, 0), expected)
+    return np.asarray(np.sign(excess) * np.sqrt(2 * np.maximum(deviance, 0)))
 
 
 @dataclass(frozen=True)
@@ -65,30 +69,38 @@ class Rates:
         usual = {k: np.array([getattr(c, f"{k}_rate", 0.0) for c in columns]) for k in found}
         return cls(columns, rows, found, usual)
 
-    def to_frame(self) -> pd.DataFrame:
+    def by_name(self) -> dict[str, np.ndarray]:
+        """Each column's rates, now and in training."""
         table = {}
         for what, odd in self.odd.items():
             table[what] = odd.mean(axis=0)
             if what != "out_of_range":
                 table[f"{what}_in_training"] = self.usual[what]
-        return pd.DataFrame(table, index=[column.name for column in self.columns])
+        return table
 
-    def complaints(
-        self, judge: Judge, cells: Callable[[int], pd.Series] | None = None
-    ) -> Iterator[str]:
-        """A sentence for each rate that `judge` picks. `cells` gives a column's, to quote from."""
+    def rises(
+        self, far: float = _FAR, chance: float = _CHANCE, trained: float = _COUNTLESS
+    ) -> Iterator[tuple[str, int]]:
+        """Each way in which a column is odd too often, with that column's index.
+
+        Args:
+            far: the share of the cells that were sound in training which must now be odd.
+            chance: the p-value at which the batch must show that half as many are.
+            trained: how many rows training's rates are from.
+        """
         for what, odd in self.odd.items():
-            counts, expected = odd.sum(axis=0), self.usual[what]
+            rows, counts, expected = len(odd), odd.sum(axis=0), self.usual[what]
             if what == "unseen":
                 expected = np.minimum(1, expected + np.minimum(expected, _MOST_EXCESS))
             elif what == "unknown_words":
                 expected = np.minimum(1, expected * (1 + _WORD_EXCESS))
-            if what != "blank":  # Fewer are no trouble.
-                counts = np.maximum(counts, expected * len(odd))
-            for index in np.flatnonzero(judge(counts, len(odd), expected)):
-                yield self._sentence(what, int(index), cells)
+            for index in np.flatnonzero(counts > rows * (expected + far * (1 - expected))):
+                tolerated = expected[index] + far / 2 * (1 - expected[index])
+                if scipy.special.ndtr(-deviates(counts[index], rows, tolerated, trained)) < chance:
+                    yield what, int(index)
 
-    def _sentence(self, what: str, index: int, cells: Callable[[int], pd.Series] | None) -> str:
+    def sentence(self, what: str, index: int, cells: Callable[[int], pd.Series] | None) -> str:
+        """One of the `rises` in words. `cells` gives a column's, to quote from."""
         column, marked = self.columns[index], self.odd[what][:, index]
         examples, usual = "", f"{self.usual[what][index]:.0%}"
         if what == "unknown_words":

@@ -301,6 +301,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(monitor)
     _add_policy(monitor, "the model's")
     monitor.add_argument("--target", metavar="COL", help="the labels, if the batch has them")
+    monitor.add_argument("--report", metavar="FILE", help="write an HTML page")
     monitor.add_argument("--json", action="store_true", help="print JSON")
 
     costs = command("costs", "show what a cost matrix implies, before any training")

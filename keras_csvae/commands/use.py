@@ -1,6 +1,7 @@
 """The commands that use a saved Keras model."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from csvae_core.command.arguments import (
     check_other_ending,
@@ -63,6 +64,8 @@ def export(arguments: Namespace) -> None:
 def monitor(arguments: Namespace) -> int:
     from keras_csvae.evaluation.monitor import monitor as compare
 
+    check_outputs(arguments, "report")
+    check_other_ending(arguments.report, "an HTML page")
     model = _with_policy(arguments)
     frame, labels = data_file(arguments).read(), None
     if arguments.target is not None:
@@ -70,4 +73,8 @@ def monitor(arguments: Namespace) -> int:
         labels = typed_labels(target)
     drift = compare(model, features_of(arguments, frame, model.schema), labels)
     show(drift.to_json() if arguments.json else drift)
+    if arguments.report:
+        names = {key: Path(getattr(arguments, key)).name for key in ("data", "model")}
+        drift.to_html(arguments.report, **names)
+        say(f"Wrote {arguments.report}.")
     return int(drift.drifted)

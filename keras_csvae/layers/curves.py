@@ -14,7 +14,7 @@ from keras_csvae.engine.backend import Tensor
 from keras_csvae.layers.members import Constants
 
 RANGES = {"symmetric": (-1.0, 1.0), "unit": (0.0, 1.0)}
-_QUANTILES = np.array([0, *ndtr(np.linspace(-2.8, 2.8, 15)), 1])
+QUANTILES = np.array([0, *ndtr(np.linspace(-2.8, 2.8, 15)), 1])
 _RANK_SHARE, _HIGHEST = 0.5, 6.0
 _GRID = 2.0**-21  # In float32, its multiples add up exactly in any order, as far as 8.
 
@@ -37,7 +37,7 @@ class Curves(Constants):
             self.create_curves(numbers)
 
     def create_curves(self, numbers: int) -> None:
-        segments = len(_QUANTILES) - 1 if self.scaling == "rank" else 1
+        segments = len(QUANTILES) - 1 if self.scaling == "rank" else 1
         shapes = {"knots": (segments + 1,), "slopes": (segments,), "floor": (), "fill": ()}
         self.create({key: np.zeros((1, 1, *shape, numbers)) for key, shape in shapes.items()})
 
@@ -82,7 +82,7 @@ def _curve(values: np.ndarray, scaling: str) -> tuple[np.ndarray, np.ndarray, fl
     values = values if len(values) else np.zeros(1)
     lower, upper = values[np.round(np.array([0.25, 0.75]) * (len(values) - 1)).astype(int)]
     # Knots and median are saved, so they are rounded until none is one row's own value.
-    knots = blurred(values[:, None], _QUANTILES, TABLE_REACH)[:, 0]
+    knots = blurred(values[:, None], QUANTILES, TABLE_REACH)[:, 0]
     knots[[0, -1]], median = blurred_range(values), knots[len(knots) // 2]
     if scaling != "rank":  # The papers scale by the very ends.
         knots = values[[0, -1]]

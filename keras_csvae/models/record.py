@@ -30,6 +30,7 @@ class TrainingRecord:
         rules: what every training row keeps, and so generated rows must.
         statistics_rows: how many rows the class statistics were learned from.
         reference: the made-up typical rows that reasons are measured against.
+        profile: the distributions that `monitor` compares a batch with; a `Profile`'s config.
     """
 
     schema: Schema | None = None
@@ -48,6 +49,7 @@ class TrainingRecord:
     rules: Iterable[Rule] = ()
     statistics_rows: int = 0
     reference: Rows | None = None
+    profile: dict[str, Any] | None = None
 
     def untrained(self) -> "TrainingRecord":
         """Only what it takes to build a model of the same shape."""

@@ -12,6 +12,7 @@ from keras_csvae.engine.data import Blocks
 from keras_csvae.engine.folds import Folds
 from keras_csvae.engine.job import Review
 from keras_csvae.models.network import Network
+from keras_csvae.models.profile import Profile
 
 FEW_ROWS = 10  # A class with fewer cannot be judged.
 _MANY_COPIES = 0.25  # For each separate row.
@@ -98,6 +99,8 @@ def write_summary(
     record = model.record
     record.summary = summary | model.learn_statistics(folds.sample, held_out)
     record.reference = reference_rows(folds.sample)
+    scored = (rows, review.probabilities) if review else None
+    record.profile = Profile.learn(model, folds.sample, scored, by_member=out_of_fold).get_config()
     record.class_totals, record.digest = blocks.totals.tolist(), model.digest()
     record.folds_digest = record.digest if out_of_fold and folds.cuts is not None else None
 
