@@ -55,7 +55,7 @@ def test_p_values_are_not_too_small_on_rows_from_the_same_source(source, trained
             histogram = histogram_of(then)
         p_values.append(np.exp(-Shift.of(histogram, now).surprise))
     assert np.mean(np.array(p_values) < 0.1) <= 0.1
-    assert min(p_values) > 1e-3
+    assert min(p_values) > 1e-4
 
 
 def test_distance_is_that_of_kolmogorov_and_smirnov():

@@ -131,9 +131,11 @@ def _unit(comparison: Comparison) -> Fault | None:
     guesses += [(f"look like {name}", *line, 1.5) for name, line in _TEMPERATURES.items()]
     if np.isfinite(ratio) and not 1 / _GROWTH < ratio < _GROWTH:
         guesses.append((f"are about {_times(float(f'{ratio:.2g}'))} training's", ratio, 0.0, 2.0))
-    fitting = []
+    fitting, slid = [], _slid(comparison)
     for words, factor, constant, handicap in guesses:
         undone = _converted(comparison, factor, constant)
+        if 0 < factor != 1 and slid < undone.distance:
+            continue  # The values have moved without spreading.
         if _fits(undone, comparison.distance) and _misfit(undone) < _misfit(comparison) / 2:
             fitting.append((handicap * undone.distance, words, undone))
     if not fitting:
@@ -141,6 +143,14 @@ def _unit(comparison: Comparison) -> Fault | None:
     _, words, undone = min(fitting, key=lambda guess: guess[0])
     sentence = f"Column {column.name!r} seems to have changed its unit: its values {words}."
     return Fault(UNIT, sentence, {column.name: undone.rows})
+
+
+def _slid(comparison: Comparison) -> float:
+    """The distance that is left once a constant has brought the median back."""
+    if not len(values := comparison.values[np.isfinite(comparison.values)]):
+        return np.inf
+    [median] = comparison.reference.histograms[VALUES].quantiles(np.array([0.5]))
+    return _converted(comparison, 1, float(np.median(values)) - float(median)).distance
 
 
 def _ratio(comparison: Comparison) -> float:
