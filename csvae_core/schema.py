@@ -327,17 +327,12 @@ class Schema:
             rows = rows[judged]
 
         def cells(index: int) -> pd.Series:
-            return self.used_cells(x).iloc[judged, index]
+            return self.used_cells(as_frame(x)).iloc[judged, index]
 
         rates = drift.Rates.of(self.used, rows, self.oddities(rows))
         quoted = None if x is None else cells
         if complaints := [rates.sentence(what, index, quoted) for what, index in rates.rises()]:
             warn(" ".join(complaints))
-
-    def used_cells(self, x: Table) -> pd.DataFrame:
-        """The columns of `x` that are `used`, in that order and as they were given."""
-        frame = as_frame(x)
-        return frame.iloc[:, self._locate(frame)]
 
     def get_config(self) -> dict[str, Any]:
         columns = [c.describe() for c in self.columns]

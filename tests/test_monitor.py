@@ -131,6 +131,14 @@ def test_four_stuck_columns_are_all_named(model, fresh):
     assert faults(drift) == dict.fromkeys(["v1", "v2", "v3", "v4"], "stuck")
 
 
+def test_a_gross_fault_does_not_hide_the_effect_of_another(model, fresh):
+    alone, both = (
+        monitor(model, fresh.assign(v1=fresh["v1"] * 100, **more)).columns.loc["v1", "extra_cost"]
+        for more in ({}, {"amount": fresh["amount"] / 100})
+    )
+    assert both == pytest.approx(alone, rel=0.05)
+
+
 def test_shifts_are_ranked_by_their_effect_and_not_their_size(model, fresh):
     drift = monitor(model, fresh.assign(celsius=fresh["celsius"] + 9, v1=fresh["v1"] - 0.8))
     assert list(faults(drift).items()) == [("v1", ""), ("celsius", "")]

@@ -97,14 +97,14 @@ class Batch:
         policy, pricing = (p.with_amounts(amounts, p.groups) for p in (self.policy, self.pricing))
         return replace(changed, policy=policy, pricing=pricing, amounts=amounts)
 
-    def effect_of(self, columns: Mapping[str, Rows]) -> Effect:
-        """
-        Args:
-            columns: by name, the cells that the batch should have had.
-        """
-        sound, decisions = self.with_cells(columns), self.decisions
-        if not self.policy.capacity:  # Otherwise the rows compete, so none can be left out.
-            sound, decisions = sound[self.sample], decisions[self.sample]
-        expected = sound.pricing.expected_costs(sound.probabilities)
+    def trial(self, columns: Mapping[str, Rows]) -> "Batch":
+        """`with_cells`, for as few rows as will show an effect. Under a capacity, all compete."""
+        changed = self.with_cells(columns) if columns else self
+        is_whole = self.policy.capacity or len(self.sample) == len(self.rows)
+        return changed if is_whole else changed[self.sample]
+
+    def effect_against(self, sound: "Batch") -> Effect:
+        """What these decisions lose, if the rows should have been those of `sound`."""
+        decisions, expected = self.decisions, sound.pricing.expected_costs(sound.probabilities)
         cost = float(np.mean(expected[np.arange(len(expected)), decisions] - sound.expected_costs))
         return Effect(float(np.mean(decisions != sound.decisions)), cost, cost / sound.stake)

@@ -12,7 +12,13 @@ from scipy import special
 
 from csvae_core.errors import listing
 from keras_csvae.evaluation.monitoring.batch import Batch, Effect
-from keras_csvae.evaluation.monitoring.findings import SUBJECTS, Finding, main_aspect, value_text
+from keras_csvae.evaluation.monitoring.findings import (
+    SUBJECTS,
+    Finding,
+    main_aspect,
+    sound_cells,
+    value_text,
+)
 from keras_csvae.evaluation.monitoring.outcomes import Outcomes
 from keras_csvae.evaluation.monitoring.shifts import Shift
 from keras_csvae.models.aspects import HOUR, VALUES, WEEKDAY
@@ -56,7 +62,7 @@ class Evidence:
         effects = {" and ".join(f.sound): f.effect for f in raised if f.effect}
         effect = next(iter(effects.values()), None)
         if len(effects) > 1:
-            effect = batch.effect_of({k: rows for f in raised for k, rows in f.sound.items()})
+            effect = batch.trial({}).effect_against(batch.trial(sound_cells(raised)))
         columns = []
         for comparison in [own for f in raised for own in f.comparisons][:_MOST_COLUMNS]:
             if aspect := main_aspect(comparison):
@@ -68,7 +74,7 @@ class Evidence:
                 columns.append(Bars(title, comparison.column.kind.capitalize(), shares))
         scores = [
             Bars(
-                f"Scores for {listing([name])}",
+                f"Scores for class {listing([name])}",
                 "The model's probability, before any prevalence",
                 _shares(shift, _probability_text),
             )
@@ -117,7 +123,8 @@ def _ranges(
     is_single = np.concatenate([[False], np.diff(points) == 0, [False]])
     # Runs of about equal shares in training; but a common value, and all beyond its ends, apart.
     runs = np.floor((np.cumsum(both[:, 0]) - both[:, 0] / 2) * _RANGES)
-    is_apart = is_single & ((both.max(axis=1) > 1 / _RANGES) | (is_single.sum() <= _RANGES))
+    are_few = is_single.sum() <= _RANGES and both[is_single, 0].sum() > both[:, 0].sum() / 2
+    is_apart = is_single & ((both.max(axis=1) > 1 / _RANGES) | are_few)
     is_apart[[0, -1]] = True
     starts = np.flatnonzero(np.append(True, (np.diff(runs) > 0) | is_apart[1:] | is_apart[:-1]))
     bars = []
@@ -126,11 +133,12 @@ def _ranges(
         if not len(filled):
             continue
         first, last = filled[0], filled[-1]
+        low = f"{'over ' * bool(first and is_single[first - 1])}{spell(points[max(0, first - 1)])}"
         if first == 0:
             label = f"under {spell(points[0])}"
         elif last == len(points):
-            label = f"over {spell(points[-1])}"
+            label = low if is_single[-2] else f"{low} or more"
         else:
-            label = " to ".join(dict.fromkeys([spell(points[first - 1]), spell(points[last])]))
+            label = " to ".join(dict.fromkeys([low, spell(points[last])]))
         bars.append((label, both[start:stop].sum(axis=0)))
     return bars

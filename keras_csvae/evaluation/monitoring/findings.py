@@ -1,7 +1,7 @@
 """What moved among the columns, why, and with what effect, in order of that effect."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Finding:
     comparisons: list[Comparison]
     fault: Fault | None
     sound: Mapping[str, Rows]
-    effect: Effect | None
+    effect: Effect | None = None
 
     @property
     def is_alert(self) -> bool:
@@ -75,7 +75,8 @@ def consequence(effect: Effect, subject: str = "That changes") -> str:
 
 
 def rough_text(estimate: float) -> str:
-    return figure_text(float(f"{estimate:.2g}"))
+    rounded = float(f"{estimate:.2g}")
+    return np.format_float_positional(rounded) if 0 < abs(rounded) < 1 else figure_text(rounded)
 
 
 def find(batch: Batch, comparisons: Mapping[str, Comparison], links: Links) -> list[Finding]:
@@ -100,8 +101,23 @@ def find(batch: Batch, comparisons: Mapping[str, Comparison], links: Links) -> l
                     order = links.likely_order(name, unsound, random)
                     rows = mapped_back(comparisons[name], random, order, is_lost=is_lost)
                 sound[name] = rows
-        findings.append(Finding(involved, fault, sound, batch.effect_of(sound) if sound else None))
-    return sorted(findings, key=lambda f: -f.effect.cost if f.effect else np.inf)
+        findings.append(Finding(involved, fault, sound))
+    return sorted(_measured(batch, findings), key=lambda f: -f.effect.cost if f.effect else np.inf)
+
+
+def _measured(batch: Batch, findings: list[Finding]) -> Iterator[Finding]:
+    """Each shift is tried with all the others undone, since a gross one would hide the rest."""
+    undone = sound_cells(findings)
+    sound = batch.trial(undone)
+    for finding in findings:
+        if finding.sound:
+            alone = batch.trial({k: rows for k, rows in undone.items() if k not in finding.sound})
+            finding = replace(finding, effect=alone.effect_against(sound))
+        yield finding
+
+
+def sound_cells(findings: list[Finding]) -> dict[str, Rows]:
+    return {name: rows for finding in findings for name, rows in finding.sound.items()}
 
 
 def _names(known: list[Fault]) -> set[str]:

@@ -82,8 +82,8 @@ class Outcomes:
         }
         if moved:
             self.alerts.append(
-                f"The scores for {listing(sorted(moved, key=lambda name: -moved[name]), 5)} have "
-                f"moved, by as much as {max(moved.values()):.0%} of rows."
+                f"The scores for class {listing(sorted(moved, key=lambda name: -moved[name]), 5)} "
+                f"have moved, by as much as {max(moved.values()):.0%} of rows."
             )
         self._check_answers(past.policy.expected_costs(probabilities).argmin(axis=1), usual)
 
@@ -100,9 +100,7 @@ class Outcomes:
         if usual is not None:
             moved = _is_large(now, usual) & _is_large(alike, usual)
             moved &= self._differ(alike, len(comparable), usual)
-            self._alert_of_shares(
-                answers[moved], now[moved], usual[moved], "answers", "in training"
-            )
+            self._alert_of_shares(answers[moved], now[moved], usual[moved], "answer", "in training")
 
     def check_classes(self) -> None:
         batch, classes = self.batch, self.batch.model.classes
@@ -113,17 +111,20 @@ class Outcomes:
             self.checks[f"share labelled {name}"] = (own, before)
         moved = _is_large(now, usual) & self._differ(now, len(batch.rows), usual)
         source = "by the policy" if batch.policy.prevalence else "in training"
-        self._alert_of_shares(classes[moved], now[moved], usual[moved], "labels", source)
+        self._alert_of_shares(classes[moved], now[moved], usual[moved], "label", source)
 
     def _alert_of_shares(
         self, names: np.ndarray, now: np.ndarray, then: np.ndarray, what: str, source: str
     ) -> None:
+        is_pair = len(names) == 2 and np.isclose(then.sum(), 1)  # Each mirrors the other.
+        shown = [then.argmin()] if is_pair else np.argsort(-np.abs(now - then), kind="stable")[:3]
         sentences = [
-            f"{listing([names[at]])} is {now[at]:.1%} of {what}, against {then[at]:.1%} {source}."
-            for at in np.argsort(-np.abs(now - then), kind="stable")[:3]
+            f"The {what} {listing([names[at]])} is {now[at]:.1%} of {what}s, against "
+            f"{then[at]:.1%} {source}."
+            for at in shown
         ]
-        if len(names) > len(sentences):
-            sentences.append(f"{len(names) - len(sentences)} more have moved too.")
+        if len(names) > 3:
+            sentences.append(f"{len(names) - 3} more have moved too.")
         if sentences:
             self.alerts.append(" ".join(sentences))
 

@@ -14,7 +14,7 @@ from keras_csvae.evaluation.monitoring.findings import consequence, rough_text
 from keras_csvae.evaluation.wording import figure_text, percent_text
 from keras_csvae.plotting import short_names
 
-_MOST_ROWS, _MOST_EFFECTS = 30, 12
+_MOST_EFFECTS = 12
 _BAR, _MARGIN = 0.26, 0.6  # Inches.
 _NOW, _THEN = "#1f6fb4", "#b4bcc6"
 
@@ -30,10 +30,11 @@ def render(
     if len(evidence.effects) > 1:
         ranking = pages.chart(
             "What matters most",
-            "The estimated extra cost a row from each shift alone",
+            "The estimated cost of each shift alone",
             partial(_effects, evidence),
             _MARGIN + _BAR * (1 + min(len(evidence.effects), _MOST_EFFECTS)),
         )
+    has_moved = columns["alert"] | columns["decisions_changed"].notna()
     subject = "Together they change" if len(evidence.effects) > 1 else "That changes"
     return pages.render(
         "monitoring/page.html",
@@ -43,8 +44,8 @@ def render(
         facts={**facts, "Checked": evidence.day.isoformat()},
         notes=notes,
         charts=[ranking, *map(_chart, [*evidence.columns, *evidence.scores])],
-        columns=_column_table(columns.head(_MOST_ROWS)),
-        unlisted=max(0, len(columns) - _MOST_ROWS),
+        moved=_column_table(columns[has_moved]),
+        steady=columns.index[~has_moved].tolist(),
         checks=_check_table(checks),
         costs=evidence.costs.rename(index="truly {}".format, columns="answered {}".format),
     )
@@ -78,8 +79,7 @@ def _effects(evidence: Evidence, axes: Axes) -> None:
 
 
 def _column_table(columns: pd.DataFrame) -> pd.DataFrame:
-    verdicts = np.where(columns["decisions_changed"].notna(), "moved a little", "as before")
-    verdicts = np.where(columns["alert"], columns["fault"].replace("", "moved"), verdicts)
+    verdicts = np.where(columns["alert"], columns["fault"].replace("", "moved"), "moved a little")
     table = pd.DataFrame({"Finding": verdicts}, columns.index)
     table["Distance"] = columns["distance"].map(percent_text)
     if columns["decisions_changed"].notna().any():
@@ -87,7 +87,7 @@ def _column_table(columns: pd.DataFrame) -> pd.DataFrame:
         table["Extra cost a row"] = columns["extra_cost"].map(rough_text)
     for what in ("blank", "unseen"):
         rates = columns[[what, f"{what}_in_training"]]
-        if rates.to_numpy().max() >= 0.0005:
+        if rates.to_numpy().max(initial=0) >= 0.0005:
             pairs = rates.map(percent_text).to_numpy()
             table[what.capitalize()] = [a if a == b else (a, f"was {b}") for a, b in pairs]
     return table
