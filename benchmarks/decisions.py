@@ -1,61 +1,104 @@
 """Costs per row, grouped and time-ordered folds, the monitor, and whether intervals cover."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 from benchmarks import peers, tables
-from benchmarks.harness import arguments, show
-from keras_csvae import CSVAE, CostMatrix, CSVAEClassifier, cross_validate, monitor, score
+from benchmarks.harness import arguments, cached, show
+from keras_csvae import CSVAE, CostMatrix, CSVAEClassifier, Policy, cross_validate, monitor, score
 
 COSTS = ["cost", "cost_low", "cost_high"]
+POLICY = Policy({0: {0: "tn_cost", 1: "fp_cost"}, 1: {0: "fn_cost", 1: "tp_cost"}})
+LOSS_GIVEN_DEFAULT = 0.75  # Of a loan, as in empulse.
+WEIGHTED = "CSVAE, weighted by stake"
+MODELS = {
+    "churn": ["CSVAE", "small LightGBM", "empulse CSBoost"],  # Its stakes are much alike.
+    "loans": ["CSVAE", "small LightGBM", "empulse CSBoost", WEIGHTED],
+}
+SEEDS = range(5)
 
 
-def churn(folder):
-    from empulse.models import CSBoostClassifier, CSLogitClassifier
+def priced_table(folder, name):
+    """The features, the labels as 0 and 1, and each row's costs under empulse's names for them."""
+    if name == "churn":
+        x, y = tables.load(folder, "churn")
+        costs = pd.read_csv(next(folder.glob("churn_costs.csv*")))
+        costs = costs.rename(columns=lambda cell: f"{cell.removeprefix('C_').lower()}_cost")
+        return x, (y == "churn").astype(int), costs
 
-    x, y = tables.load(folder, "churn")
-    given = pd.read_csv(next(folder.glob("churn_costs.csv*")))
-    fp, fn, tp, tn = given[["C_FP", "C_FN", "C_TP", "C_TN"]].to_numpy().T
-    costs = {"churn": {"churn": tp, "stay": fn}, "stay": {"churn": fp, "stay": tn}}
-    small = peers.lightgbm(
-        n_estimators=150, learning_rate=0.03, num_leaves=6, min_child_samples=50, reg_lambda=5
+    from empulse.datasets import load_vub_credit_scoring
+
+    loans = load_vub_credit_scoring(backend=pd)
+    costs = {
+        "fp_cost": np.asarray(loans.instance_costs["fp_cost"]),
+        "fn_cost": LOSS_GIVEN_DEFAULT * np.asarray(loans.instance_costs["cl"]),
+        "tp_cost": 0.0,
+        "tn_cost": 0.0,
+    }
+    return loans.data.reset_index(drop=True), np.asarray(loans.target, int), pd.DataFrame(costs)
+
+
+def small_lightgbm():
+    return peers.lightgbm(
+        peers.one_hot(peers.filled()),
+        n_estimators=150,
+        learning_rate=0.03,
+        num_leaves=6,
+        min_child_samples=50,
+        reg_lambda=5,
     )
-    models = {
-        "CSVAE": CSVAEClassifier(random_state=0),
-        "CatBoost": peers.CatBoost(),
-        "small LightGBM": small,
-    }
-    rows = {
-        name: cross_validate(model, x, y, costs=costs, baseline=False).summary.iloc[0]
-        for name, model in models.items()
-    }
-    rivals = {
-        "empulse CSLogit": CSLogitClassifier,
-        "empulse CSBoost": lambda: CSBoostClassifier(small[-1]),
-    }
-    for name, make in rivals.items():  # They train on the costs, and give decisions.
-        answers = np.zeros(len(y), int)
-        for train, test in tables.folds(x, y):
-            own = {
-                "tp_cost": tp[train],
-                "fp_cost": fp[train],
-                "fn_cost": fn[train],
-                "tn_cost": tn[train],
-            }
-            answers[test] = (
-                make()
-                .fit(x.iloc[train], (y[train] == "churn").astype(int), **own)
-                .predict(x.iloc[test])
-            )
-        paid = np.where(y == "churn", np.where(answers, tp, fn), np.where(answers, fp, tn)).mean()
-        constant = min(np.where(y == "churn", *pair).mean() for pair in ((tp, fp), (fn, tn)))
-        rows[name] = pd.Series({"savings": 1 - paid / constant})
-    show(
-        "churn with its costs per row",
-        pd.DataFrame(rows).T[["savings", "savings_low", "savings_high"]],
-    )
+
+
+def csboost_answers(x, y, costs, folds):
+    """It trains on the costs, and makes its own decisions."""
+    from empulse.models import CSBoostClassifier
+
+    answers = np.zeros(len(y))
+    for train, test in folds:
+        encoder, trees = small_lightgbm()
+        own = {name: cells.to_numpy() for name, cells in costs.iloc[train].items()}
+        model = CSBoostClassifier(trees).fit(encoder.fit_transform(x.iloc[train]), y[train], **own)
+        answers[test] = model.predict(encoder.transform(x.iloc[test]))
+    return answers
+
+
+def answers_of(model, x, y, costs, seed):
+    """Each row's answer, from the fold that held it out. No model has the costs as features."""
+    folds = tables.folds(x, y, seed)
+    if model == "empulse CSBoost":
+        return csboost_answers(x, y, costs, folds)
+    if model == "small LightGBM":
+        [probabilities] = tables.out_of_fold(small_lightgbm(), x, y, folds)
+    else:
+        ours = CSVAEClassifier(POLICY, columns=dict.fromkeys(costs, "ignore"), random_state=seed)
+        # What the two wrong answers would lose, so it does not depend on the row's label.
+        stakes = (costs.fp_cost - costs.tn_cost).abs() + (costs.fn_cost - costs.tp_cost).abs()
+        weights = stakes.to_numpy() if model == WEIGHTED else None
+        [probabilities] = tables.out_of_fold(ours, x.join(costs), y, folds, weights)
+    return POLICY.decide(probabilities, costs)
+
+
+def saved_share(answers, y, costs):
+    """Of the cost of the better constant answer."""
+    prices = POLICY.for_table(costs).prices(y)
+    return 1 - prices[np.arange(len(y)), answers.astype(int)].mean() / prices.mean(axis=0).min()
+
+
+def savings(folder):
+    columns = {name: {} for name in MODELS}
+    for name, models in MODELS.items():
+        x, y, costs = priced_table(folder, name)
+        for model in models:
+            found = []
+            for seed in SEEDS:
+                run = partial(answers_of, model, x, y, costs, seed)
+                answers = cached("decisions", f"{name}, {model}, {seed}", run)
+                found.append(saved_share(answers, y, costs))
+            columns[name][model] = (np.mean(found), "±", np.std(found, ddof=1))
+    show(f"Savings: the mean and deviation over {len(SEEDS)} seeds", pd.DataFrame(columns))
 
 
 def splits(folder):
@@ -126,6 +169,6 @@ def coverage(folder, trials=400):
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, parts=["churn", "splits", "drift", "coverage"])
+    options = arguments(__doc__, parts=["savings", "splits", "drift", "coverage"])
     for part in options.parts:
         globals()[part](options.data)

@@ -61,12 +61,14 @@ def scores(
     }
 
 
-def out_of_fold(estimator: Any, x: Any, y: np.ndarray, splits: list[Any]) -> np.ndarray:
+def out_of_fold(
+    estimator: Any, x: Any, y: np.ndarray, splits: list[Any], weights: np.ndarray | None = None
+) -> np.ndarray:
     """Probabilities [repeats, rows, classes], each from a model that never saw the row."""
     from keras_csvae.evaluation import folds as engine
     from keras_csvae.evaluation.splits import Experiment
 
-    experiment = Experiment(x, y)
+    experiment = Experiment(x, y, weights)
     checked = experiment.splits(splits)
     found = np.zeros((checked[-1].repeat + 1, len(y), len(experiment.classes)))
     for split, own in zip(
