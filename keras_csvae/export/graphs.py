@@ -213,7 +213,7 @@ def _decide(card: Card, probabilities: tf.Tensor, given: Tensors) -> Tensors:
         places = find_names(policy.columns, card.numeric)
         amounts = tf.cast(tf.gather(given["numeric"], places, axis=1), tf.float32)
         if card.inputs == "centred":
-            amounts += card.offsets[places].astype(np.float32)
+            amounts += card.offsets[np.array(places)].astype(np.float32)
     if "row_costs" in given:
         fixed, slopes = (np.array(term, np.float32) for term in policy.terms)
         own = fixed

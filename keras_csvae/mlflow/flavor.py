@@ -69,7 +69,7 @@ def _pyfunc_arguments(
         folder = Path(scratch) / _DATA_FOLDER
         folder.mkdir()
         _write_files(model, folder)
-        arguments = {
+        arguments: dict[str, Any] = {
             "loader_module": pyfunc.__name__,
             "data_path": str(folder),
             # MLflow would enforce a signature's types, and refuse much that the scorer reads.
