@@ -119,7 +119,7 @@ def is_quantity(column: Column) -> bool:
 def _strata(counts: np.ndarray, most: int) -> np.ndarray:
     """One for each of the largest classes, and the last for all the rest."""
     order = np.argsort(-counts, kind="stable")
-    last = max(0, min(most, np.count_nonzero(counts >= _FEWEST_ROWS) + 1) - 1)
+    last = min(most - 1, int(np.count_nonzero(counts >= _FEWEST_ROWS)))
     if last and counts[order[last:]].sum() < _FEWEST_ROWS:
         last -= 1
     return np.asarray(np.minimum(np.argsort(order), last))

@@ -90,9 +90,9 @@ class Batch:
             return changed
         amounts, names = self.amounts.copy(), list(columns)
         offsets = {column.name: column.offset for column in schema.numeric}
-        for own, place in zip(amounts.T, find_names(self.pricing.columns, names), strict=True):
-            if place is not None and (values := columns[names[place]].numeric).size:
-                exact = values[:, 0].astype(float) + offsets.get(names[place], 0)
+        for own, at in zip(amounts.T, find_names(self.pricing.columns, names), strict=True):
+            if at is not None and (values := columns[names[at]].numeric).size:
+                exact = values[:, 0].astype(float) + offsets.get(names[at], 0)
                 np.copyto(own, exact, where=np.isfinite(exact))
         policy, pricing = (p.with_amounts(amounts, p.groups) for p in (self.policy, self.pricing))
         return replace(changed, policy=policy, pricing=pricing, amounts=amounts)

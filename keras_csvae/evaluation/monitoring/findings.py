@@ -88,7 +88,8 @@ def find(batch: Batch, comparisons: Mapping[str, Comparison], links: Links) -> l
         if is_open and (fault := faults.own_fault(comparison)):
             known.append(fault)
     known += links.faults(_names(known), is_same_mix=not batch.policy.prevalence)
-    explained, random, findings = _names(known), np.random.default_rng(0), []
+    explained, random = _names(known), np.random.default_rng(0)
+    findings: list[Finding] = []
     cases: list[tuple[Fault | None, Mapping[str, Rows | None]]] = [(f, f.undone) for f in known]
     cases += [(None, {c.column.name: None}) for c in moved if c.column.name not in explained]
     unsound = explained | {comparison.column.name for comparison in moved}
