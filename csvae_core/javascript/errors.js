@@ -12,8 +12,8 @@ export function quoted(value) {
   return JSON.stringify(typeof value === "string" ? value.slice(0, LONGEST_QUOTE) : value);
 }
 
-export function listing(values, spell = quoted) {
-  const shown = values.slice(0, MOST_LISTED).map((value) => spell(value));
+export function listing(values) {
+  const shown = values.slice(0, MOST_LISTED).map(quoted);
   const rest = values.length - shown.length;
   return shown.join(", ") + (rest ? ` and ${rest.toLocaleString("en")} more` : "");
 }

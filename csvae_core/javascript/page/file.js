@@ -1,7 +1,7 @@
 // The panel that scores a file. The worker keeps its rows, and sends a page of them at a time.
 
 import { asText } from "../text.js";
-import { byId, element, list, say, scrolling, table } from "./elements.js";
+import { byId, element, list, say, table } from "./elements.js";
 import { answerView, chanceOf } from "./why.js";
 import { amount, count, named, oddColumns, percent, problemOf } from "./words.js";
 
@@ -61,9 +61,12 @@ export class FilePanel {
       const column = this.#model.columns.find((own) => own.name === name);
       return `In ${count(rows, "row")}${example && `, such as ${named(example)},`} ${name} is ${problemOf(problem, column)}.`;
     });
-    const rest = complaints.splice(MOST_NOTES);
-    if (rest.length) complaints.push(element("details", {}, element("summary", {}, `${count(rest.length)} more`), list(rest)));
-    byId("notes").replaceChildren(...list([...notes, ...complaints]).children);
+    const remarks = [...notes, ...complaints];
+    byId("notes").replaceChildren(...list(remarks).children);
+    byId("remarks").firstElementChild.textContent = `${count(remarks.length, "thing")} to check`;
+    // Folded where they would push the rows off the screen.
+    const open = remarks.length <= (matchMedia("(max-width: 40rem)").matches ? 1 : MOST_NOTES);
+    Object.assign(byId("remarks"), { hidden: !remarks.length, open });
 
     byId("filter").replaceChildren(
       new Option("All rows", "all"),
@@ -131,7 +134,8 @@ export class FilePanel {
       { title: "Value", cell: (place) => cells[place] },
     ];
     const view = answerView(this.#model, answer, { title: `Row ${answer.row}` });
-    byId("why").lastElementChild.replaceChildren(...view, scrolling(table(columns, [...names.keys()])));
+    view.push(element("div", { className: "cells" }, table(columns, [...names.keys()])));
+    byId("why").lastElementChild.replaceChildren(...view);
     byId("why").showModal();
   }
 

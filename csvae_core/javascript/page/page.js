@@ -1,18 +1,21 @@
 // Starting the page: its worker, its heading and its two panels.
 
-import { listing } from "../errors.js";
 import { byId } from "./elements.js";
 import { FilePanel } from "./file.js";
 import { startForm } from "./form.js";
 import { policyView } from "./why.js";
 import { count, named } from "./words.js";
 
+const MOST_NAMED = 6;
+
 export async function start(name) {
   document.title = byId("name").textContent = name;
   const ask = connect(new Worker(new URL("worker.js", import.meta.url), { type: "module" }));
   const model = await ask("open", new URL(encodeURIComponent(name), document.baseURI).href);
+  const { answers } = model.policy;
+  const choices = answers.length > MOST_NAMED ? `one of ${answers.length} answers` : new Intl.ListFormat("en", { type: "disjunction" }).format(answers.map(named));
   byId("status").textContent =
-    `Decides among ${listing(model.policy.answers, named)} from ${count(model.columns.length, "column")}. ` +
+    `Gives each row ${choices}, from ${count(model.columns.length, "column")}. ` +
     `It runs in this browser, and no row leaves it.${model.fingerprint ? ` The file's SHA-256 begins ${model.fingerprint}.` : ""}`;
   byId("policy").append(...policyView(model));
   startForm(model, ask);

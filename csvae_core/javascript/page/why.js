@@ -92,7 +92,7 @@ function breakEven({ answers, usual }, { costs }) {
   const [miss, alarm] = [costs[rare][usual] - costs[rare][rare], costs[usual][rare] - costs[usual][usual]];
   if (!(miss > 0 && alarm > 0)) return [];
   const name = named(answers[rare]);
-  return [`Missing ${name} costs ${amount(miss)} and a false alarm ${amount(alarm)}, so ${name} is the answer from a chance of ${percent(alarm / (alarm + miss))}.`];
+  return [`To miss ${name} costs ${amount(miss)} and a false alarm ${amount(alarm)}, so ${name} is the answer from a chance of ${percent(alarm / (alarm + miss))}.`];
 }
 
 /** Such as "32.0% bad × 5". */
