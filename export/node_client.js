@@ -14,23 +14,50 @@ const { default: ort } = await import("onnxruntime-node");
 
 function jsonLines(table, answers, keep) {
   const places = table.find(keep);
-  return answers.map(({ row, decision, probabilities, expected_costs, saving, rank, blank, unseen, out_of_range }, index) => {
-    const counts = { blank: blank.length, unseen: unseen.length, out_of_range: out_of_range.length };
-    const line = { row, decision, probabilities, expected_costs, saving, rank, ...counts, columns: { blank, unseen, out_of_range } };
-    if (keep.length) line.kept = Object.fromEntries(places.map((place) => [table.names[place], table.columns[place][index]]));
-    return `${JSON.stringify(line)}\n`;
-  });
+  return answers.map(
+    (
+      { row, decision, probabilities, expected_costs, saving, rank, blank, unseen, out_of_range },
+      index,
+    ) => {
+      const counts = {
+        blank: blank.length,
+        unseen: unseen.length,
+        out_of_range: out_of_range.length,
+      };
+      const line = {
+        row,
+        decision,
+        probabilities,
+        expected_costs,
+        saving,
+        rank,
+        ...counts,
+        columns: { blank, unseen, out_of_range },
+      };
+      if (keep.length)
+        line.kept = Object.fromEntries(
+          places.map((place) => [table.names[place], table.columns[place][index]]),
+        );
+      return `${JSON.stringify(line)}\n`;
+    },
+  );
 }
 
 async function main() {
-  const { values: { csv, keep = [] }, positionals } = parseArgs({ options: OPTIONS, allowPositionals: true });
+  const {
+    values: { csv, keep = [] },
+    positionals,
+  } = parseArgs({ options: OPTIONS, allowPositionals: true });
   if (positionals.length !== 2) throw new InputError(USAGE);
   const [model, data] = positionals;
   const scorer = await Scorer.open(ort, await readFile(model));
   const table = await Table.read(await (data === "-" ? buffer(process.stdin) : readFile(data)));
   for (const note of table.notes) console.error(note);
   const answers = await scorer.score(table);
-  for (const text of csv ? [toCsv(scorer, table, answers, { keep })] : jsonLines(table, answers, keep)) process.stdout.write(text);
+  for (const text of csv
+    ? [toCsv(scorer, table, answers, { keep })]
+    : jsonLines(table, answers, keep))
+    process.stdout.write(text);
 }
 
 process.stdout.on("error", (error) => {

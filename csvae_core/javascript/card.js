@@ -9,9 +9,14 @@ const CARD_VERSION = 2;
 export function readCard(json) {
   const saved = JSON.parse(json);
   if (saved.format_version > CARD_VERSION) {
-    throw new InputError(`The file has format ${saved.format_version}, and this module reads up to ${CARD_VERSION}. Upgrade keras-csvae.`);
+    throw new InputError(
+      `The file has format ${saved.format_version}, and this module reads up to ${CARD_VERSION}. Upgrade keras-csvae.`,
+    );
   }
-  if (saved.part !== "classifier") throw new InputError(`The file holds a model's ${saved.part}, and a scorer needs a classifier.`);
+  if (saved.part !== "classifier")
+    throw new InputError(
+      `The file holds a model's ${saved.part}, and a scorer needs a classifier.`,
+    );
   const card = saved.format_version === 1 ? fromFormat1(saved) : saved;
   const categories = new Map(card.categorical.map((name, place) => [name, card.categories[place]]));
   for (const column of card.schema.columns) column.categories = categories.get(column.name);
@@ -21,16 +26,28 @@ export function readCard(json) {
 /** It has the columns' kinds, ranges and categories, but not their notation or their order. */
 function fromFormat1(saved) {
   let columns = [
-    ...saved.numeric.map((name, place) => ({ name, kind: saved.kinds[place], low: saved.ranges[place][0], high: saved.ranges[place][1], offset: 0 })),
+    ...saved.numeric.map((name, place) => ({
+      name,
+      kind: saved.kinds[place],
+      low: saved.ranges[place][0],
+      high: saved.ranges[place][1],
+      offset: 0,
+    })),
     ...saved.categorical.map((name) => ({ name, kind: "category" })),
   ];
-  const arePlaces = columns.every(({ name }) => /^(0|[1-9]\d*)$/.test(name) && name < 2 * columns.length + 9);
-  const ascend = (names) => names.every((name, place) => place === 0 || Number(names[place - 1]) < Number(name));
+  const arePlaces = columns.every(
+    ({ name }) => /^(0|[1-9]\d*)$/.test(name) && name < 2 * columns.length + 9,
+  );
+  const ascend = (names) =>
+    names.every((name, place) => place === 0 || Number(names[place - 1]) < Number(name));
   const isArray = arePlaces && ascend(saved.numeric) && ascend(saved.categorical);
   if (isArray) {
     const byPlace = [];
     for (const column of columns) byPlace[column.name] = column;
-    columns = Array.from(byPlace, (column, place) => column ?? { name: String(place), kind: "ignore" });
+    columns = Array.from(
+      byPlace,
+      (column, place) => column ?? { name: String(place), kind: "ignore" },
+    );
   }
   return {
     ...saved,

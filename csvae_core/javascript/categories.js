@@ -21,5 +21,9 @@ export function coderOf(categories) {
     const numeral = unpadded(key);
     if (numeral) byNumeral.set(numeral, byNumeral.has(numeral) ? UNSEEN : code);
   }
-  return (text) => byCase.get(tidy(text)) ?? byKey.get(fold(text)) ?? byNumeral.get(unpadded(fold(text))) ?? UNSEEN;
+  return (text) =>
+    byCase.get(tidy(text)) ??
+    byKey.get(fold(text)) ??
+    byNumeral.get(unpadded(fold(text))) ??
+    UNSEEN;
 }

@@ -4,7 +4,10 @@
 
 import { isBlank } from "./text.js";
 
-const MONTHS = "january february march april may june july august september october november december".split(" ");
+const MONTHS =
+  "january february march april may june july august september october november december".split(
+    " ",
+  );
 const MONTH = String.raw`(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?`;
 const DATE_LIKE = new RegExp(
   String.raw`^(?:\d{4}[-/.]\d{1,2}[-/.]\d{1,2}` +
@@ -26,13 +29,18 @@ export function looksLikeDate(text) {
 }
 
 /** By training's calendar. Where that shows no order, a file may show its own. */
-export function readDates(spellings, { day_first: trainedOrder, last_year: lastYear, year_first: yearFirst }) {
+export function readDates(
+  spellings,
+  { day_first: trainedOrder, last_year: lastYear, year_first: yearFirst },
+) {
   const refuse = (index, complaint) => spellings.refuse(index, `${complaint}. ${REMEDY}`);
   const dates = spellings.texts.map((text, index) => {
     if (isBlank(text)) return null;
     const date = fieldsOf(text) ?? refuse(index, "which is not a date");
-    if (date.hasOpenYear && yearFirst) return { ...date, day: date.year, year: date.day, order: "known" };
-    if (date.hasOpenYear && typeof trainedOrder !== "boolean") refuse(index, "whose year may stand at either end");
+    if (date.hasOpenYear && yearFirst)
+      return { ...date, day: date.year, year: date.day, order: "known" };
+    if (date.hasOpenYear && typeof trainedOrder !== "boolean")
+      refuse(index, "whose year may stand at either end");
     return date;
   });
   const dayFirst = trainedOrder ?? (spellings.separator ? orderShown(dates, refuse) : undefined);
@@ -45,9 +53,14 @@ export function readDates(spellings, { day_first: trainedOrder, last_year: lastY
       const isInDoubt = dayFirst === undefined && day !== month && Math.max(day, month) <= 12;
       if (isInDoubt) refuse(index, "which may put either the day or the month first");
       if (!(dayFirst ?? month <= 12)) [day, month] = [month, day];
-      if (month > 12 && day <= 12) refuse(index, `which is not a date with the ${dayFirst ? "day" : "month"} first, as in training`);
+      if (month > 12 && day <= 12)
+        refuse(
+          index,
+          `which is not a date with the ${dayFirst ? "day" : "month"} first, as in training`,
+        );
     }
-    if (date.yearDigits !== 4) year = date.yearDigits === 2 ? latest - ((latest - year) % 100) : NaN;
+    if (date.yearDigits !== 4)
+      year = date.yearDigits === 2 ? latest - ((latest - year) % 100) : NaN;
     const seconds = wholeDays(year, month, day) * SECONDS_A_DAY + date.seconds;
     return Number.isNaN(seconds) ? refuse(index, "which is not a date") : seconds / SECONDS_A_DAY;
   });
@@ -58,14 +71,25 @@ export function readDates(spellings, { day_first: trainedOrder, last_year: lastY
 function fieldsOf(text) {
   const found = FIELDS.exec(text.toLowerCase())?.groups;
   if (!found) return null;
-  const [first, middle, last] = [found.first, found.middle, found.last].map((part) => (/\d/.test(part) ? Number(part) : NaN));
+  const [first, middle, last] = [found.first, found.middle, found.last].map((part) =>
+    /\d/.test(part) ? Number(part) : NaN,
+  );
   const date = { order: "known", yearDigits: found.last.length, seconds: secondsOf(found) };
   const month = middle || monthNamed(found.middle);
-  if (found.first.length === 4 && first >= 0) return { ...date, year: first, month, day: last, yearDigits: 4 };
-  if (Number.isNaN(first)) return { ...date, year: last, month: monthNamed(found.first), day: middle };
+  if (found.first.length === 4 && first >= 0)
+    return { ...date, year: first, month, day: last, yearDigits: 4 };
+  if (Number.isNaN(first))
+    return { ...date, year: last, month: monthNamed(found.first), day: middle };
   if (Number.isNaN(middle)) return { ...date, year: last, month, day: first };
   const hasOpenYear = found.first.length === 2 && found.last.length === 2;
-  return { ...date, year: last, month, day: first, order: found.separator === "." ? "dotted" : "open", hasOpenYear };
+  return {
+    ...date,
+    year: last,
+    month,
+    day: first,
+    order: found.separator === "." ? "dotted" : "open",
+    hasOpenYear,
+  };
 }
 
 function monthNamed(word) {
@@ -74,9 +98,13 @@ function monthNamed(word) {
 
 /** Since the date's midnight in UTC; NaN if the clock has no such time. */
 function secondsOf({ half, sign, fraction = "0", ...parts }) {
-  const [clockHour, minute, second, zoneHours, zoneMinutes] = ["hour", "minute", "second", "zoneHours", "zoneMinutes"].map((name) =>
-    Number(parts[name] ?? 0),
-  );
+  const [clockHour, minute, second, zoneHours, zoneMinutes] = [
+    "hour",
+    "minute",
+    "second",
+    "zoneHours",
+    "zoneMinutes",
+  ].map((name) => Number(parts[name] ?? 0));
   if (clockHour >= 24 || minute >= 60 || second >= 61 || zoneHours >= 24) return NaN;
   const hour = half ? (clockHour % 12) + (half === "p" ? 12 : 0) : clockHour;
   const ahead = (sign === "-" ? -1 : 1) * (60 * zoneHours + zoneMinutes);
@@ -85,9 +113,15 @@ function secondsOf({ half, sign, fraction = "0", ...parts }) {
 
 /** Whether the day comes first; undefined if no cell shows it. */
 function orderShown(dates, refuse) {
-  const byDay = dates.findIndex((date) => date?.order === "dotted" || (date?.order === "open" && date.day > 12));
+  const byDay = dates.findIndex(
+    (date) => date?.order === "dotted" || (date?.order === "open" && date.day > 12),
+  );
   const byMonth = dates.findIndex((date) => date?.order === "open" && date.month > 12);
-  if (byDay >= 0 && byMonth >= 0) refuse(Math.max(byDay, byMonth), "whose day and month are not in the order of the column's others");
+  if (byDay >= 0 && byMonth >= 0)
+    refuse(
+      Math.max(byDay, byMonth),
+      "whose day and month are not in the order of the column's others",
+    );
   return byDay < 0 && byMonth < 0 ? undefined : byDay >= 0;
 }
 

@@ -13,11 +13,14 @@ export const HEAD_ROWS = 100;
 /** The separator, and each row's trimmed cells. A blank line is a row only in a single column. */
 export function splitText(text) {
   const shapes = SEPARATORS.map((separator) => shapeOf(text, separator));
-  const { separator, width } = shapes.reduce((best, shape) => (shape.lines > best.lines ? shape : best), {
-    separator: ",",
-    width: 1,
-    lines: 0,
-  });
+  const { separator, width } = shapes.reduce(
+    (best, shape) => (shape.lines > best.lines ? shape : best),
+    {
+      separator: ",",
+      width: 1,
+      lines: 0,
+    },
+  );
   const rows = [];
   for (const record of records(text, separator)) {
     if (!record.isSound || swallowsOthers(record, separator, width)) {
@@ -65,7 +68,8 @@ function swallowsOthers({ cells, lines }, separator, width) {
   if (separator === "\t" && cells.length < width && isWhole(lines[0])) return true;
   if (lines.length === 1 || width === 1) return false;
   const filled = lines.filter(trim);
-  const mayBeAddress = filled.length === 2 && separator !== "\t" && filled.join("\n").includes(`${separator} `);
+  const mayBeAddress =
+    filled.length === 2 && separator !== "\t" && filled.join("\n").includes(`${separator} `);
   return filled.length > 1 && !mayBeAddress && filled.every(isWhole);
 }
 
@@ -77,10 +81,17 @@ function shapeOf(text, separator) {
   }
   const widths = head.map((record) => record.cells.length);
   const count = (width, among = widths) => among.filter((own) => own === width).length;
-  const width = widths.filter((own) => own > 1).reduce((best, own) => (count(own) > count(best) ? own : best), 0);
-  const start = Math.max(0, widths.findIndex((own, place) => own === width && widths[place + 1] === width));
+  const width = widths
+    .filter((own) => own > 1)
+    .reduce((best, own) => (count(own) > count(best) ? own : best), 0);
+  const start = Math.max(
+    0,
+    widths.findIndex((own, place) => own === width && widths[place + 1] === width),
+  );
   // A separator that splits few lines is punctuation in a table of one column.
   const isPunctuation = count(1, widths.slice(start)) > (widths.length - start) / 2;
-  const alike = isPunctuation ? [] : head.slice(start).filter((record) => record.cells.length === width);
+  const alike = isPunctuation
+    ? []
+    : head.slice(start).filter((record) => record.cells.length === width);
   return { separator, width, lines: alike.flatMap((record) => record.lines).filter(trim).length };
 }

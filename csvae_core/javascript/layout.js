@@ -14,7 +14,8 @@ export function layOut(grid) {
   const [header, below] = [grid[top], grid.slice(top + 1)];
   const { names, places } = namedColumns(header, below);
   const [rows, numbers, leftOut] = [[], [], new Map()];
-  const leaveOut = (reason, number) => (leftOut.get(reason) ?? leftOut.set(reason, []).get(reason)).push(number);
+  const leaveOut = (reason, number) =>
+    (leftOut.get(reason) ?? leftOut.set(reason, []).get(reason)).push(number);
   // One name, or names that are numbers, may be values.
   const mayRepeat = names.length > 1 && !names.every((name) => NUMBER.test(name));
 
@@ -37,7 +38,8 @@ export function layOut(grid) {
   }
   const titles = grid.slice(0, top).flat().filter(Boolean);
   const parts = titles.length ? [`the text above the header (${listing(titles)})`] : [];
-  for (const [reason, own] of leftOut) parts.push(`row${own.length > 1 ? "s" : ""} ${listing(own)} (${reason})`);
+  for (const [reason, own] of leftOut)
+    parts.push(`row${own.length > 1 ? "s" : ""} ${listing(own)} (${reason})`);
   return { names, columns, numbers, notes: parts.length ? [`Left out ${parts.join("; ")}.`] : [] };
 }
 
@@ -48,9 +50,12 @@ function headerRow(grid) {
   const head = grid.slice(start, start + HEAD_ROWS);
   const widths = head.map((row) => row.filter(Boolean).length);
   const half = Math.max(...widths) / 2;
-  const top = start + widths.findIndex((width, place) => width > half || (width === half && !head[place][0]));
+  const top =
+    start + widths.findIndex((width, place) => width > half || (width === half && !head[place][0]));
   if (grid[top][0].startsWith("#")) {
-    throw new InputError(`The line that begins ${quoted(grid[top][0])} may be a comment or the header. Remove the line, or its #.`);
+    throw new InputError(
+      `The line that begins ${quoted(grid[top][0])} may be a comment or the header. Remove the line, or its #.`,
+    );
   }
   return top;
 }
@@ -61,7 +66,8 @@ function namedColumns(header, below) {
   const all = [corner, ...header.slice(1)];
   const [names, seen] = [all.filter(Boolean), new Set()];
   for (const name of names) {
-    if (seen.has(name)) throw new InputError(`The file has two columns named ${quoted(name)}. Rename one.`);
+    if (seen.has(name))
+      throw new InputError(`The file has two columns named ${quoted(name)}. Rename one.`);
     seen.add(name);
   }
   return { names, places: [...all.keys()].filter((place) => all[place]) };
@@ -74,11 +80,15 @@ function isRule(row) {
 
 function checkLengths(rows, numbers, names, places) {
   const isNamed = new Set(places);
-  const index = rows.findIndex((row) => row.length <= places.at(-1) || row.some((cell, place) => cell && !isNamed.has(place)));
+  const index = rows.findIndex(
+    (row) => row.length <= places.at(-1) || row.some((cell, place) => cell && !isNamed.has(place)),
+  );
   if (index < 0) return;
   const lacking = names[places.findIndex((place) => place >= rows[index].length)];
   const fault = lacking ? `ends before column ${quoted(lacking)}` : "has a value under no name";
-  throw new InputError(`Row ${numbers[index]} ${fault}. Each row needs one cell for each of the columns ${listing(names)}.`);
+  throw new InputError(
+    `Row ${numbers[index]} ${fault}. Each row needs one cell for each of the columns ${listing(names)}.`,
+  );
 }
 
 /** Refuse a header that may be a row of data. */
@@ -86,12 +96,19 @@ function checkHeader(names, columns) {
   const heads = columns.map((cells) => cells.slice(0, HEAD_ROWS).filter(Boolean));
   const outline = (text) => text.replace(/\d+/g, "0");
   const isWordOverNumbers = (name, column) =>
-    WORD.test(name) && !NO_NUMBER.test(name) && heads[column].length && heads[column].every((cell) => NUMBER.test(cell));
+    WORD.test(name) &&
+    !NO_NUMBER.test(name) &&
+    heads[column].length &&
+    heads[column].every((cell) => NUMBER.test(cell));
   const isLikeItsCells = (name, column) =>
-    NUMBER.test(name) || columns[column].includes(name) || heads[column].map(outline).includes(outline(name));
+    NUMBER.test(name) ||
+    columns[column].includes(name) ||
+    heads[column].map(outline).includes(outline(name));
   const countsColumns = names.length > 2 && names.every((name, column) => name === String(column));
   if (countsColumns || names.some(isWordOverNumbers) || !names.some(isLikeItsCells)) return;
-  throw new InputError(`The file may have no header: it begins ${listing(names)}. Its first row must name the columns, in words.`);
+  throw new InputError(
+    `The file may have no header: it begins ${listing(names)}. Its first row must name the columns, in words.`,
+  );
 }
 
 /** Whether the last row holds sums under a word such as "Total", which no other row has. */

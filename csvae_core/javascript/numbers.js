@@ -15,13 +15,18 @@ const TRUTH = new Map([
   ...["false", "f", "no", "n", "0"].map((word) => [word, 0]),
 ]);
 // As pandas writes it. Its clock counts forwards from a negative day only after a plus sign.
-const DURATION = /^(?:(\d{1,5}|-[1-9]\d{0,4}(?= days?(?:$| \+))) days?(?:$|,? \+?(?=\d)))?(?:(\d\d?):([0-5]\d):([0-5]\d(?:\.\d{1,9})?))?$/;
-const IN_DOUBT = "whose separator may mark either decimals or thousands. Write numbers as in training, with no thousands separator.";
+const DURATION =
+  /^(?:(\d{1,5}|-[1-9]\d{0,4}(?= days?(?:$| \+))) days?(?:$|,? \+?(?=\d)))?(?:(\d\d?):([0-5]\d):([0-5]\d(?:\.\d{1,9})?))?$/;
+const IN_DOUBT =
+  "whose separator may mark either decimals or thousands. Write numbers as in training, with no thousands separator.";
 
 /** A cell's value with a decimal point, and with a decimal comma; undefined where it has none. */
 function readingsOf(cell) {
-  if (typeof cell === "number" || isBlank(cell)) return alike(typeof cell === "number" ? cell : NaN);
-  let text = trim(cell.normalize("NFKC").toLowerCase().replaceAll("−", "-").replace(DECORATION, ""));
+  if (typeof cell === "number" || isBlank(cell))
+    return alike(typeof cell === "number" ? cell : NaN);
+  let text = trim(
+    cell.normalize("NFKC").toLowerCase().replaceAll("−", "-").replace(DECORATION, ""),
+  );
   if (text.startsWith("(") && text.endsWith(")")) text = `-${text.slice(1, -1)}`;
   const isPercentage = text.endsWith("%");
   if (isPercentage) text = trim(text.slice(0, -1));
@@ -57,20 +62,28 @@ export class Numbers {
     this.readings = spellings.cells.map(readingsOf);
     this.shown = this.readings.map(markShown);
     this.marks = [...new Set(this.shown)].filter(Boolean);
-    this.firstMark = Array.from(spellings.indices.subarray(0, HEAD_ROWS), (index) => this.shown[index]).find(Boolean);
+    this.firstMark = Array.from(
+      spellings.indices.subarray(0, HEAD_ROWS),
+      (index) => this.shown[index],
+    ).find(Boolean);
   }
 
   /** As a column of the model, with the notation of training and the evidence of other columns. */
   read({ decimal_mark: trained = null, delimiter = null }, witnesses) {
     const { separator } = this.spellings;
     // A file with another separator comes from another program, which may have another mark.
-    if (trained && (separator === null || separator === delimiter) && this.marks.includes(OTHER[trained])) {
+    if (
+      trained &&
+      (separator === null || separator === delimiter) &&
+      this.marks.includes(OTHER[trained])
+    ) {
       const complaint = `but the training table has decimal ${trained === "." ? "points" : "commas"}. Write its numbers that way.`;
       this.spellings.refuse(this.shown.indexOf(OTHER[trained]), complaint);
     }
     const evidence = this.marks[0] ?? witnesses.find((other) => other.firstMark)?.firstMark;
     const markFor = (sign) => {
-      if (separator === ";" && trained !== "," && (!trained || delimiter !== ";")) return sign === "," ? "," : evidence;
+      if (separator === ";" && trained !== "," && (!trained || delimiter !== ";"))
+        return sign === "," ? "," : evidence;
       return trained ?? (sign === "." ? "." : separator && evidence);
     };
     return this.#values(markFor, witnesses);
@@ -84,7 +97,10 @@ export class Numbers {
       const complaint = "but other costs have another decimal mark. Write them all with one.";
       this.spellings.refuse(this.shown.indexOf(OTHER[mark ?? usual]), complaint);
     }
-    return this.#values((sign) => (sign === usual || this.marks.includes(usual)) && usual, witnesses);
+    return this.#values(
+      (sign) => (sign === usual || this.marks.includes(usual)) && usual,
+      witnesses,
+    );
   }
 
   /** `markFor` settles cells such as 1.200 by their sign, unless any cell shows the other mark. */
@@ -92,7 +108,8 @@ export class Numbers {
     const shown = new Set([this, ...witnesses].flatMap((other) => other.marks));
     const values = this.readings.map((found, index) => {
       if (this.shown[index]) return found[this.shown[index]];
-      if (found["."] === undefined) this.spellings.refuse(index, "which is not a number. Correct or empty the cell.");
+      if (found["."] === undefined)
+        this.spellings.refuse(index, "which is not a number. Correct or empty the cell.");
       if (Object.is(found["."], found[","])) return found["."];
       const mark = markFor(this.spellings.cells[index].includes(",") ? "," : ".");
       return mark && !shown.has(OTHER[mark]) ? found[mark] : this.spellings.refuse(index, IN_DOUBT);
@@ -104,7 +121,10 @@ export class Numbers {
 export function readBooleans(spellings) {
   const values = spellings.texts.map((text, index) => {
     if (isBlank(text)) return NaN;
-    return TRUTH.get(fold(text)) ?? spellings.refuse(index, "which is neither true nor false. Correct the cell.");
+    return (
+      TRUTH.get(fold(text)) ??
+      spellings.refuse(index, "which is neither true nor false. Correct the cell.")
+    );
   });
   return spellings.spread(values);
 }
@@ -113,7 +133,9 @@ export function readBooleans(spellings) {
 export function readDurations(spellings) {
   const values = spellings.texts.map((text, index) => {
     if (isBlank(text)) return NaN;
-    const found = DURATION.exec(text) ?? spellings.refuse(index, "which is not a duration. Write it as 2 days 01:30:00.");
+    const found =
+      DURATION.exec(text) ??
+      spellings.refuse(index, "which is not a duration. Write it as 2 days 01:30:00.");
     const [days, hours, minutes, seconds] = found.slice(1).map((part) => Number(part ?? 0));
     return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) / 86_400;
   });

@@ -27,7 +27,9 @@ export class OnnxFile {
     this.#model = fieldsOf(bytes);
     this.#graph = messages(this.#model, MODEL.graph).flat();
     const entries = messages(this.#model, MODEL.metadata);
-    this.metadata = new Map(entries.map((entry) => [texts(entry, ENTRY.key)[0], texts(entry, ENTRY.value)[0]]));
+    this.metadata = new Map(
+      entries.map((entry) => [texts(entry, ENTRY.key)[0], texts(entry, ENTRY.value)[0]]),
+    );
   }
 
   hasInput(name) {
@@ -45,7 +47,9 @@ export class OnnxFile {
       nodes.push(field);
       for (const name of readBy(node)) needed.add(name);
     }
-    const weights = numbered(this.#graph, GRAPH.initializer).filter(({ content }) => needed.has(texts(fieldsOf(content), TENSOR.name)[0]));
+    const weights = numbered(this.#graph, GRAPH.initializer).filter(({ content }) =>
+      needed.has(texts(fieldsOf(content), TENSOR.name)[0]),
+    );
     const others = this.#graph.filter(({ number }) => !Object.values(GRAPH).includes(number));
     const graph = [
       ...[...others, ...nodes.reverse(), ...weights].map(({ whole }) => whole),
@@ -59,13 +63,23 @@ export class OnnxFile {
 
 /** Its inputs, and those of the nodes in its branches or its loop. */
 function readBy(node) {
-  const graphs = messages(node, NODE.attribute).flatMap((attribute) => messages(attribute, ATTRIBUTE.graph));
-  return [...texts(node, NODE.input), ...graphs.flatMap((graph) => messages(graph, GRAPH.node)).flatMap(readBy)];
+  const graphs = messages(node, NODE.attribute).flatMap((attribute) =>
+    messages(attribute, ATTRIBUTE.graph),
+  );
+  return [
+    ...texts(node, NODE.input),
+    ...graphs.flatMap((graph) => messages(graph, GRAPH.node)).flatMap(readBy),
+  ];
 }
 
 function valueInfo({ name, type, width }) {
-  const dimensions = [text(DIMENSION.name, "rows"), integer(DIMENSION.size, width)].map((own) => sized(SHAPE.dimension, [own]));
-  const tensor = [integer(TENSOR_TYPE.element, ELEMENT_TYPES[type]), sized(TENSOR_TYPE.shape, dimensions)];
+  const dimensions = [text(DIMENSION.name, "rows"), integer(DIMENSION.size, width)].map((own) =>
+    sized(SHAPE.dimension, [own]),
+  );
+  const tensor = [
+    integer(TENSOR_TYPE.element, ELEMENT_TYPES[type]),
+    sized(TENSOR_TYPE.shape, dimensions),
+  ];
   return [text(VALUE.name, name), sized(VALUE.type, [sized(TYPE.tensor, tensor)])];
 }
 
@@ -85,9 +99,16 @@ function fieldsOf(bytes) {
     const [start, tag] = [at, readInteger()];
     const wire = tag % 8;
     if (wire === WIRE.integer) readInteger();
-    const size = wire === WIRE.sized ? readInteger() : { [WIRE.integer]: 0, [WIRE.eightBytes]: 8, [WIRE.fourBytes]: 4 }[wire];
+    const size =
+      wire === WIRE.sized
+        ? readInteger()
+        : { [WIRE.integer]: 0, [WIRE.eightBytes]: 8, [WIRE.fourBytes]: 4 }[wire];
     if (!(at + size <= bytes.length)) throw new RangeError("The bytes end inside a field.");
-    fields.push({ number: Math.floor(tag / 8), content: bytes.subarray(at, at + size), whole: bytes.subarray(start, at + size) });
+    fields.push({
+      number: Math.floor(tag / 8),
+      content: bytes.subarray(at, at + size),
+      whole: bytes.subarray(start, at + size),
+    });
     at += size;
   }
   return fields;

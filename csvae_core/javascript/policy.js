@@ -29,14 +29,18 @@ export class Policy {
       : indexOfLeast(card.costs.map((row) => Math.max(...row) - Math.min(...row)));
     if (card.capacities.length > 1) {
       const names = listing(card.capacities.map(({ answer }) => this.answers[answer]));
-      throw new InputError(`The model has a capacity for each of ${names}, and JavaScript shares out only one. Use keras-csvae predict.`);
+      throw new InputError(
+        `The model has a capacity for each of ${names}, and JavaScript shares out only one. Use keras-csvae predict.`,
+      );
     }
   }
 
   /** A model's probabilities, corrected for any prevalence by Bayes' rule. */
   corrected(probabilities) {
     if (!this.priorRatios) return probabilities;
-    const adjusted = probabilities.map((probability, index) => probability * this.priorRatios[index]);
+    const adjusted = probabilities.map(
+      (probability, index) => probability * this.priorRatios[index],
+    );
     const total = sum(adjusted);
     return adjusted.map((share) => share / total);
   }
@@ -45,12 +49,17 @@ export class Policy {
   costsAt(amounts) {
     if (!amounts.length) return this.costs;
     return this.costs.map((row, truth) =>
-      row.map((cost, answer) => cost + sum(amounts.map((amount, column) => amount * this.slopes[column][truth][answer]))),
+      row.map(
+        (cost, answer) =>
+          cost + sum(amounts.map((amount, column) => amount * this.slopes[column][truth][answer])),
+      ),
     );
   }
 
   expectedCosts(probabilities, costs) {
-    return this.answers.map((_, answer) => sum(probabilities.map((probability, truth) => probability * costs[truth][answer])));
+    return this.answers.map((_, answer) =>
+      sum(probabilities.map((probability, truth) => probability * costs[truth][answer])),
+    );
   }
 
   /** The indices of the rows that share each capacity and each ranking. */
@@ -71,15 +80,20 @@ export class Policy {
 
   /** For the expected costs of one group's rows: each row's decision, saving and rank. */
   decide(expected, withCapacity) {
-    const chosen = withCapacity && this.capacity ? this.#rationed(expected) : expected.map(indexOfLeast);
+    const chosen =
+      withCapacity && this.capacity ? this.#rationed(expected) : expected.map(indexOfLeast);
     const rows = expected.map((costs, row) => {
       const savings = costs.map((cost) => costs[this.usual] - cost);
       const isUsual = chosen[row] === this.usual;
-      const merit = isUsual ? Math.max(...savings.filter((_, answer) => answer !== this.usual)) : savings[chosen[row]];
+      const merit = isUsual
+        ? Math.max(...savings.filter((_, answer) => answer !== this.usual))
+        : savings[chosen[row]];
       return { decision: this.answers[chosen[row]], saving: savings[chosen[row]], isUsual, merit };
     });
     // The rows that get an unusual answer come first, and then the next in line.
-    const queue = [...rows].sort((one, other) => one.isUsual - other.isUsual || other.merit - one.merit);
+    const queue = [...rows].sort(
+      (one, other) => one.isUsual - other.isUsual || other.merit - one.merit,
+    );
     queue.forEach((row, place) => (row.rank = place + 1));
     return rows.map(({ decision, saving, rank }) => ({ decision, saving, rank }));
   }
@@ -89,7 +103,8 @@ export class Policy {
     const { answer: limited, rows, share } = this.capacity;
     const places = rows ?? Math.floor(share * expected.length + 1e-9);
     const cheapest = expected.map(indexOfLeast);
-    if (!this.fill && cheapest.filter((answer) => answer === limited).length <= places) return cheapest;
+    if (!this.fill && cheapest.filter((answer) => answer === limited).length <= places)
+      return cheapest;
     const chosen = expected.map((costs) => indexOfLeast(costs.with(limited, Infinity)));
     const gains = expected.map((costs, row) => costs[chosen[row]] - costs[limited]);
     const best = [...gains.keys()].sort((one, other) => gains[other] - gains[one]).slice(0, places);
@@ -101,7 +116,10 @@ export class Policy {
 /** A date stands for its day, as it is written: csvae_core/column_costs.py. */
 function groupOf(text) {
   if (!looksLikeDate(text)) return isBlank(text) ? "" : fold(text);
-  const parts = text.toLowerCase().replace(TIME_OF_DAY, "").match(/\d+|[a-z]+/g);
+  const parts = text
+    .toLowerCase()
+    .replace(TIME_OF_DAY, "")
+    .match(/\d+|[a-z]+/g);
   return parts.map((part) => part.replace(/^0+/, "")).join(" ");
 }
 

@@ -31,17 +31,25 @@ export class Scorer {
    */
   static async open(ort, bytes) {
     if (!(bytes instanceof Uint8Array || bytes instanceof ArrayBuffer)) {
-      throw new InputError("Scorer.open takes onnxruntime and the bytes of an ONNX file, not its name.");
+      throw new InputError(
+        "Scorer.open takes onnxruntime and the bytes of an ONNX file, not its name.",
+      );
     }
     const scorer = new Scorer();
     let file, card;
     try {
       file = new OnnxFile(new Uint8Array(bytes));
       card = readCard(file.metadata.get(METADATA_KEY));
-      Object.assign(scorer, { classes: card.classes, schema: new Schema(card.schema), policy: new Policy(card) });
+      Object.assign(scorer, {
+        classes: card.classes,
+        schema: new Schema(card.schema),
+        policy: new Policy(card),
+      });
     } catch (cause) {
       if (cause instanceof InputError) throw cause;
-      throw new InputError("The model is damaged, or is not an ONNX file from keras-csvae.", { cause });
+      throw new InputError("The model is damaged, or is not an ONNX file from keras-csvae.", {
+        cause,
+      });
     }
     scorer.#network = await Network.open(ort, file, card, scorer.schema);
     return scorer;
@@ -67,17 +75,30 @@ export class Scorer {
     const answers = [];
     while (answers.length < table.length) {
       const count = Math.min(PIECE_ROWS, table.length - answers.length);
-      for (const { probabilities: own, ...odd } of await this.#network.run(encoded, answers.length, count)) {
+      for (const { probabilities: own, ...odd } of await this.#network.run(
+        encoded,
+        answers.length,
+        count,
+      )) {
         const index = answers.length;
         const probabilities = policy.corrected(own);
         const rowCosts = costs ?? policy.costsAt(amounts.map((values) => values[index]));
         const expected = policy.expectedCosts(probabilities, rowCosts);
-        answers.push({ row: table.numbers[index], probabilities, costs: rowCosts, expected_costs: expected, ...odd });
+        answers.push({
+          row: table.numbers[index],
+          probabilities,
+          costs: rowCosts,
+          expected_costs: expected,
+          ...odd,
+        });
       }
       await onProgress?.(answers.length);
     }
     for (const group of groups) {
-      const decided = policy.decide(group.map((index) => answers[index].expected_costs), capacity);
+      const decided = policy.decide(
+        group.map((index) => answers[index].expected_costs),
+        capacity,
+      );
       group.forEach((index, place) => Object.assign(answers[index], decided[place]));
     }
     return answers;
@@ -85,9 +106,12 @@ export class Scorer {
 
   #checkCosts(costs) {
     const { classes, answers } = this.policy;
-    const isRow = (row) => Array.isArray(row) && row.length === answers.length && row.every(Number.isFinite);
+    const isRow = (row) =>
+      Array.isArray(row) && row.length === answers.length && row.every(Number.isFinite);
     if (Array.isArray(costs) && costs.length === classes.length && costs.every(isRow)) return;
-    throw new InputError(`costs needs a row for each of ${listing(classes)}, with a number for each of ${listing(answers)}.`);
+    throw new InputError(
+      `costs needs a row for each of ${listing(classes)}, with a number for each of ${listing(answers)}.`,
+    );
   }
 
   /** Free the runtime's memory. */

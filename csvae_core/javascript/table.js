@@ -32,11 +32,18 @@ export class Table {
 
   /** @param {object[]} records cells by column: text, numbers, booleans, Dates, or null for blank. */
   static of(records) {
-    if (!Array.isArray(records) || !records.every((record) => record && typeof record === "object")) {
-      throw new InputError("Rows must be a Table, or an array with an object for each row. Read a file with Table.read.");
+    if (
+      !Array.isArray(records) ||
+      !records.every((record) => record && typeof record === "object")
+    ) {
+      throw new InputError(
+        "Rows must be a Table, or an array with an object for each row. Read a file with Table.read.",
+      );
     }
     const names = [...new Set(records.flatMap(Object.keys))];
-    const columns = names.map((name) => records.map((record) => cellOf(Object.hasOwn(record, name) ? record[name] : null)));
+    const columns = names.map((name) =>
+      records.map((record) => cellOf(Object.hasOwn(record, name) ? record[name] : null)),
+    );
     return new Table({ names, columns, numbers: records.map((_, index) => index + 1) });
   }
 
@@ -50,7 +57,9 @@ export class Table {
     const missing = wanted.filter((_, index) => places[index] < 0);
     if (!missing.length) return places;
     const others = this.names.filter((_, place) => !places.includes(place));
-    throw new InputError(`The table has no column ${listing(missing)}.${others.length ? ` Its other columns are ${listing(others)}.` : ""}`);
+    throw new InputError(
+      `The table has no column ${listing(missing)}.${others.length ? ` Its other columns are ${listing(others)}.` : ""}`,
+    );
   }
 
   /** A column, to be read one distinct cell at a time. */
@@ -70,7 +79,10 @@ function cellOf(value) {
 class Spellings {
   constructor(table, place) {
     const seen = new Map();
-    this.indices = Int32Array.from(table.columns[place], (cell) => seen.get(cell) ?? seen.set(cell, seen.size).size - 1);
+    this.indices = Int32Array.from(
+      table.columns[place],
+      (cell) => seen.get(cell) ?? seen.set(cell, seen.size).size - 1,
+    );
     this.cells = [...seen.keys()];
     this.name = table.names[place];
     this.separator = table.separator;
@@ -89,6 +101,8 @@ class Spellings {
   /** Name the first row that has the distinct cell with this index. */
   refuse(index, complaint) {
     const row = this.numbers[this.indices.indexOf(index)];
-    throw new InputError(`Column ${quoted(this.name)}, row ${row}, holds ${quoted(this.cells[index])}, ${complaint}`);
+    throw new InputError(
+      `Column ${quoted(this.name)}, row ${row}, holds ${quoted(this.cells[index])}, ${complaint}`,
+    );
   }
 }

@@ -14,7 +14,11 @@ const FLOAT32_DIGITS = [6, 7, 8, 9];
  */
 export function toCsv(scorer, table, answers, { keep = [], extra = {} } = {}) {
   const kept = table.find(keep);
-  const header = [...kept.map((place) => table.names[place]), "decision", ...scorer.classes.map((name) => `p_${asText(name)}`)];
+  const header = [
+    ...kept.map((place) => table.names[place]),
+    "decision",
+    ...scorer.classes.map((name) => `p_${asText(name)}`),
+  ];
   header.push("saving", "rank", ...Object.keys(extra));
   const lines = new Array(1 + (answers.at(-1)?.row ?? 0)).fill(",".repeat(header.length - 1));
   lines[0] = header.map(cellOf).join(",");

@@ -21,7 +21,11 @@ export function table(columns, rows) {
     const content = column.cell(row);
     return content.tagName === "TD" ? content : element("td", style(column), content);
   };
-  const header = element("tr", {}, ...columns.map((column) => element("th", { ...style(column), scope: "col" }, column.title)));
+  const header = element(
+    "tr",
+    {},
+    ...columns.map((column) => element("th", { ...style(column), scope: "col" }, column.title)),
+  );
   const lines = rows.map((row) => element("tr", {}, ...columns.map((column) => cell(column, row))));
   return element("table", {}, element("thead", {}, header), element("tbody", {}, ...lines));
 }

@@ -28,7 +28,8 @@ export class FilePanel {
     byId("page").onchange = () => this.#show(byId("page").valueAsNumber);
     byId("previous").onclick = () => this.#show(byId("page").valueAsNumber - 1);
     byId("next").onclick = () => this.#show(byId("page").valueAsNumber + 1);
-    byId("save").onclick = () => this.#save().catch((error) => say(byId("file-status"), error.message, true));
+    byId("save").onclick = () =>
+      this.#save().catch((error) => say(byId("file-status"), error.message, true));
   }
 
   async open([file, ...others]) {
@@ -41,11 +42,17 @@ export class FilePanel {
     byId("progress").hidden = false;
     say(byId("file-status"), `Scoring ${file.name}…`);
     const onProgress = (share) => request === this.#request && (byId("progress").value = share);
-    const reply = others.length ? Promise.reject(new Error("Give one file at a time.")) : this.#ask("scoreFile", file, onProgress);
-    const { scored, error } = await reply.then((scored) => ({ scored }), (error) => ({ error }));
+    const reply = others.length
+      ? Promise.reject(new Error("Give one file at a time."))
+      : this.#ask("scoreFile", file, onProgress);
+    const { scored, error } = await reply.then(
+      (scored) => ({ scored }),
+      (error) => ({ error }),
+    );
     if (request !== this.#request) return;
     byId("progress").hidden = true;
-    if (error) return say(byId("file-status"), `${file.name} was not scored. ${error.message}`, true);
+    if (error)
+      return say(byId("file-status"), `${file.name} was not scored. ${error.message}`, true);
     this.#scored = { ...scored, name: file.name };
     this.#summarise();
     await this.#show(1);
@@ -53,7 +60,9 @@ export class FilePanel {
 
   #summarise() {
     const { name, rows, decisions, oddRows, oddColumns, notes } = this.#scored;
-    const given = this.#model.policy.answers.map((answer, index) => ({ answer, index, rows: decisions[index] })).filter(({ rows }) => rows);
+    const given = this.#model.policy.answers
+      .map((answer, index) => ({ answer, index, rows: decisions[index] }))
+      .filter(({ rows }) => rows);
     const mix = given.map(({ answer, rows }) => `${count(rows)} ${named(answer)}`).join(", ");
     say(byId("file-status"), `Scored ${count(rows, "row")} of ${name}${mix && `: ${mix}`}.`);
 
@@ -70,7 +79,9 @@ export class FilePanel {
 
     byId("filter").replaceChildren(
       new Option("All rows", "all"),
-      ...given.map(({ answer, index, rows }) => new Option(`${asText(answer)} (${count(rows)})`, index)),
+      ...given.map(
+        ({ answer, index, rows }) => new Option(`${asText(answer)} (${count(rows)})`, index),
+      ),
       ...(oddRows ? [new Option(`Unseen or out of range (${count(oddRows)})`, "odd")] : []),
     );
     byId("order").value = "file";
@@ -79,15 +90,25 @@ export class FilePanel {
 
   async #show(page) {
     const request = ++this.#request;
-    const choices = { filter: byId("filter").value, order: byId("order").value, search: byId("search").value };
-    const view = await this.#ask("view", { ...choices, page: Math.floor(page) || 1, size: PAGE_ROWS });
+    const choices = {
+      filter: byId("filter").value,
+      order: byId("order").value,
+      search: byId("search").value,
+    };
+    const view = await this.#ask("view", {
+      ...choices,
+      page: Math.floor(page) || 1,
+      size: PAGE_ROWS,
+    });
     if (request !== this.#request) return;
     byId("rows").replaceChildren(table(this.#columns(), view.rows));
     Object.assign(byId("page"), { value: view.page, max: view.pages });
     byId("previous").disabled = view.page === 1;
     byId("next").disabled = view.page === view.pages;
     const first = (view.page - 1) * PAGE_ROWS;
-    byId("range").textContent = view.total ? `${count(first + 1)} to ${count(first + view.rows.length)} of ${count(view.total)}` : "No rows";
+    byId("range").textContent = view.total
+      ? `${count(first + 1)} to ${count(first + view.rows.length)} of ${count(view.total)}`
+      : "No rows";
     byId("results").hidden = false;
   }
 
@@ -104,12 +125,23 @@ export class FilePanel {
     const ids = [...names.keys()].filter((place) => !readAs[place]).slice(0, MOST_IDS);
     const others = [...names.keys()].filter((place) => !ids.includes(place)).slice(0, MOST_COLUMNS);
     const decision = ({ answer }) =>
-      element("td", { className: answer.decision === policy.answers[policy.usual] ? "decision" : "decision unusual" }, asText(answer.decision));
+      element(
+        "td",
+        {
+          className:
+            answer.decision === policy.answers[policy.usual] ? "decision" : "decision unusual",
+        },
+        asText(answer.decision),
+      );
     const likeliest = ({ answer: { probabilities } }) => {
       const most = Math.max(...probabilities);
       return `${asText(policy.classes[probabilities.indexOf(most)])} ${percent(most)}`;
     };
-    const chances = policy.classes.map((name, index) => ({ title: `Chance of ${asText(name)}`, cell: ({ answer }) => chanceOf(answer, index), isNumber: true }));
+    const chances = policy.classes.map((name, index) => ({
+      title: `Chance of ${asText(name)}`,
+      cell: ({ answer }) => chanceOf(answer, index),
+      isNumber: true,
+    }));
     const toCheck = ({ answer }) => {
       const text = oddColumns(answer, ["unseen", "out_of_range"]);
       return element("td", { className: text && "odd", title: text }, text);
@@ -118,7 +150,15 @@ export class FilePanel {
       { title: "Row", cell: ({ answer }) => String(answer.row), isNumber: true },
       ...ids.map(own),
       { title: "Decision", cell: decision },
-      { title: "", cell: (row) => element("button", { onclick: () => this.#explain(row), ariaLabel: `Why, for row ${row.answer.row}` }, "Why") },
+      {
+        title: "",
+        cell: (row) =>
+          element(
+            "button",
+            { onclick: () => this.#explain(row), ariaLabel: `Why, for row ${row.answer.row}` },
+            "Why",
+          ),
+      },
       ...(chances.length > MOST_CLASSES ? [{ title: "Likeliest", cell: likeliest }] : chances),
       { title: "Saving", cell: ({ answer }) => amount(answer.saving), isNumber: true },
       { title: "Rank", cell: ({ answer }) => count(answer.rank), isNumber: true },

@@ -13,7 +13,10 @@ export async function start(name) {
   const ask = connect(new Worker(new URL("worker.js", import.meta.url), { type: "module" }));
   const model = await ask("open", new URL(encodeURIComponent(name), document.baseURI).href);
   const { answers } = model.policy;
-  const choices = answers.length > MOST_NAMED ? `one of ${answers.length} answers` : new Intl.ListFormat("en", { type: "disjunction" }).format(answers.map(named));
+  const choices =
+    answers.length > MOST_NAMED
+      ? `one of ${answers.length} answers`
+      : new Intl.ListFormat("en", { type: "disjunction" }).format(answers.map(named));
   byId("status").textContent =
     `Gives each row ${choices}, from ${count(model.columns.length, "column")}. ` +
     `It runs in this browser, and no row leaves it.${model.fingerprint ? ` The file's SHA-256 begins ${model.fingerprint}.` : ""}`;
@@ -21,7 +24,8 @@ export async function start(name) {
   startForm(model, ask);
   const files = new FilePanel(model, ask);
 
-  for (const tab of document.querySelectorAll("nav button")) tab.onclick = () => showPanel(tab.dataset.shows);
+  for (const tab of document.querySelectorAll("nav button"))
+    tab.onclick = () => showPanel(tab.dataset.shows);
   document.ondragover = (event) => event.preventDefault();
   document.ondrop = (event) => {
     if (!event.dataTransfer.files.length) return;
@@ -51,7 +55,8 @@ function connect(worker) {
     else resolve(result);
   };
   worker.onerror = (event) => {
-    for (const { reject } of waiting.values()) reject(new Error(event.message ?? "A script did not load."));
+    for (const { reject } of waiting.values())
+      reject(new Error(event.message ?? "A script did not load."));
   };
   return (method, argument, onProgress) =>
     new Promise((resolve, reject) => {

@@ -20,13 +20,19 @@ export function policyView({ policy }) {
   };
   const columns = [
     { title: "If the row is", cell: (truth) => asText(policy.classes[truth]) },
-    ...policy.answers.map((name, answer) => ({ title: `answering ${named(name)}`, cell: (truth) => costOf(truth, answer), isNumber: true })),
+    ...policy.answers.map((name, answer) => ({
+      title: `answering ${named(name)}`,
+      cell: (truth) => costOf(truth, answer),
+      isNumber: true,
+    })),
   ];
   const rules = [
     "Each row gets the answer that costs least on average, given its chances.",
     `Its saving is against always answering ${named(policy.answers[policy.usual])}. Rank 1 is the row to act on first.`,
     ...(policy.capacity ? [capacityRule(policy)] : []),
-    ...(policy.priorRatios ? ["The chances are corrected for how common each class is now, which differs from training."] : []),
+    ...(policy.priorRatios
+      ? ["The chances are corrected for how common each class is now, which differs from training."]
+      : []),
   ];
   return [scrolling(table(columns, [...policy.classes.keys()])), list(rules)];
 }
@@ -38,24 +44,56 @@ function capacityRule({ capacity: { answer, rows, share }, answers, fill, per })
 
 /** The decision, the reason for it, and the row's odd cells. */
 export function answerView({ policy, columns }, answer, { title, isAlone = false }) {
-  const order = [...policy.answers.keys()].sort((one, other) => answer.expected_costs[one] - answer.expected_costs[other]);
+  const order = [...policy.answers.keys()].sort(
+    (one, other) => answer.expected_costs[one] - answer.expected_costs[other],
+  );
   const chosen = policy.answers.indexOf(answer.decision);
   const likeliest = answer.probabilities.indexOf(Math.max(...answer.probabilities));
-  const shown = order.filter((index, place) => place < MOST_ANSWERS || index === chosen || index === likeliest);
+  const shown = order.filter(
+    (index, place) => place < MOST_ANSWERS || index === chosen || index === likeliest,
+  );
   const grid = [
-    { title: "Answer", cell: (index) => element("span", { className: index === chosen ? "unusual" : "" }, asText(policy.answers[index])) },
-    { title: "Chance", cell: (index) => (index < policy.classes.length ? chanceOf(answer, index) : ""), isNumber: true },
-    { title: "Average cost", cell: (index) => amount(answer.expected_costs[index]), isNumber: true },
+    {
+      title: "Answer",
+      cell: (index) =>
+        element(
+          "span",
+          { className: index === chosen ? "unusual" : "" },
+          asText(policy.answers[index]),
+        ),
+    },
+    {
+      title: "Chance",
+      cell: (index) => (index < policy.classes.length ? chanceOf(answer, index) : ""),
+      isNumber: true,
+    },
+    {
+      title: "Average cost",
+      cell: (index) => amount(answer.expected_costs[index]),
+      isNumber: true,
+    },
     { title: "From", cell: (index) => sumOf(policy, answer, index) },
   ];
   const sentences = reasons(policy, answer, chosen, likeliest, order);
-  if (isAlone && policy.capacity) sentences.push(`${capacityRule(policy)} One row is decided without that limit.`);
+  if (isAlone && policy.capacity)
+    sentences.push(`${capacityRule(policy)} One row is decided without that limit.`);
   const odd = ["unseen", "out_of_range"].flatMap((problem) =>
-    answer[problem].map((name) => `${name} is ${problemOf(problem, columns.find((column) => column.name === name))}.`),
+    answer[problem].map(
+      (name) =>
+        `${name} is ${problemOf(
+          problem,
+          columns.find((column) => column.name === name),
+        )}.`,
+    ),
   );
   if (answer.blank.length) odd.push(`Blank: ${answer.blank.join(", ")}.`);
   return [
-    element("h2", {}, `${title}: `, element("span", { className: "decision" }, asText(answer.decision))),
+    element(
+      "h2",
+      {},
+      `${title}: `,
+      element("span", { className: "decision" }, asText(answer.decision)),
+    ),
     element("p", {}, sentences.join(" ")),
     scrolling(table(grid, shown)),
     list(odd, "odd"),
@@ -63,7 +101,11 @@ export function answerView({ policy, columns }, answer, { title, isAlone = false
 }
 
 export function chanceOf(answer, index) {
-  return element("data", { value: answer.probabilities[index] }, percent(answer.probabilities[index]));
+  return element(
+    "data",
+    { value: answer.probabilities[index] },
+    percent(answer.probabilities[index]),
+  );
 }
 
 function reasons(policy, answer, chosen, likeliest, order) {
@@ -72,8 +114,15 @@ function reasons(policy, answer, chosen, likeliest, order) {
   const chance = (index) => percent(answer.probabilities[index]);
   const cheapest = indexOfLeast(answer.expected_costs);
   if (chosen !== cheapest) {
-    const why = chosen === policy.capacity.answer ? "Every place must be filled, and this row was next in line." : "The places went to rows that save more.";
-    return [`${name(cheapest)} would cost less on average, ${cost(cheapest)} against ${cost(chosen)}.`, capacityRule(policy), why];
+    const why =
+      chosen === policy.capacity.answer
+        ? "Every place must be filled, and this row was next in line."
+        : "The places went to rows that save more.";
+    return [
+      `${name(cheapest)} would cost less on average, ${cost(cheapest)} against ${cost(chosen)}.`,
+      capacityRule(policy),
+      why,
+    ];
   }
   const rival = chosen === likeliest ? order.find((index) => index !== chosen) : likeliest;
   const sentences = [
@@ -89,17 +138,29 @@ function reasons(policy, answer, chosen, likeliest, order) {
 function breakEven({ answers, usual }, { costs }) {
   if (answers.length > 2) return [];
   const rare = 1 - usual;
-  const [miss, alarm] = [costs[rare][usual] - costs[rare][rare], costs[usual][rare] - costs[usual][usual]];
+  const [miss, alarm] = [
+    costs[rare][usual] - costs[rare][rare],
+    costs[usual][rare] - costs[usual][usual],
+  ];
   if (!(miss > 0 && alarm > 0)) return [];
   const name = named(answers[rare]);
-  return [`To miss ${name} costs ${amount(miss)} and a false alarm ${amount(alarm)}, so ${name} is the answer from a chance of ${percent(alarm / (alarm + miss))}.`];
+  return [
+    `To miss ${name} costs ${amount(miss)} and a false alarm ${amount(alarm)}, so ${name} is the answer from a chance of ${percent(alarm / (alarm + miss))}.`,
+  ];
 }
 
 /** Such as "32.0% bad × 5". */
 function sumOf({ classes }, { probabilities, costs }, index) {
   const size = (truth) => Math.abs(probabilities[truth] * costs[truth][index]);
-  const truths = [...classes.keys()].filter((truth) => costs[truth][index]).sort((one, other) => size(other) - size(one));
+  const truths = [...classes.keys()]
+    .filter((truth) => costs[truth][index])
+    .sort((one, other) => size(other) - size(one));
   if (costs.every((row) => row[index] === costs[0][index])) return "the same for any class";
-  const terms = truths.slice(0, MOST_TERMS).map((truth) => `${percent(probabilities[truth])} ${asText(classes[truth])} × ${amount(costs[truth][index], 6)}`);
+  const terms = truths
+    .slice(0, MOST_TERMS)
+    .map(
+      (truth) =>
+        `${percent(probabilities[truth])} ${asText(classes[truth])} × ${amount(costs[truth][index], 6)}`,
+    );
   return [...terms, ...(truths.length > MOST_TERMS ? ["…"] : [])].join(" + ");
 }

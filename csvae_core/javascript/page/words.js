@@ -14,7 +14,10 @@ export function count(number, noun = "") {
 }
 
 export function amount(value, digits = 3) {
-  const precision = Math.abs(value) >= 10 ** digits ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits };
+  const precision =
+    Math.abs(value) >= 10 ** digits
+      ? { maximumFractionDigits: 0 }
+      : { maximumSignificantDigits: digits };
   return (value || 0).toLocaleString("en", precision);
 }
 
@@ -26,7 +29,10 @@ export function percent(share) {
 
 /** What training saw of a numeric column, as it may be typed. */
 export function rangeOf({ kind, low, high }) {
-  const spell = (value) => (kind === "date" ? new Date(value * MILLISECONDS_A_DAY).toISOString().split("T")[0] : Number(value.toPrecision(10)));
+  const spell = (value) =>
+    kind === "date"
+      ? new Date(value * MILLISECONDS_A_DAY).toISOString().split("T")[0]
+      : Number(value.toPrecision(10));
   return `${spell(low)} to ${spell(high)}${kind === "duration" ? " days" : ""}`;
 }
 
@@ -40,5 +46,7 @@ export function oddColumns(answer, problems = Object.keys(PROBLEMS)) {
 export function problemOf(problem, column) {
   if (problem === "out_of_range") return `out of training's range, ${rangeOf(column)}`;
   if (problem === "blank") return "blank";
-  return column.kind === "text" ? "unseen: the model knows none of its words" : "unseen: too rare in training, or not in it";
+  return column.kind === "text"
+    ? "unseen: the model knows none of its words"
+    : "unseen: too rare in training, or not in it";
 }

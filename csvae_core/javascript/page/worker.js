@@ -26,19 +26,31 @@ async function fingerprintOf(bytes) {
 const methods = {
   async open(url) {
     // The runtime is fetched here so that it loads whatever type a server gives it.
-    const [model, wasm] = await Promise.all([bytesAt(url, { cache: "no-store" }), bytesAt(new URL("../runtime/onnxruntime.wasm", import.meta.url))]);
+    const [model, wasm] = await Promise.all([
+      bytesAt(url, { cache: "no-store" }),
+      bytesAt(new URL("../runtime/onnxruntime.wasm", import.meta.url)),
+    ]);
     Object.assign(ort.env.wasm, { wasmBinary: wasm, numThreads: 1 });
     scorer = await Scorer.open(ort, model);
     const columns = scorer.schema.columns
       .filter(({ kind }) => kind !== "ignore")
-      .map(({ name, kind, low, high, decimal_mark, categories }) => ({ name, kind, low, high, decimal_mark, categories: categories?.slice(0, MOST_CHOICES) }));
+      .map(({ name, kind, low, high, decimal_mark, categories }) => ({
+        name,
+        kind,
+        low,
+        high,
+        decimal_mark,
+        categories: categories?.slice(0, MOST_CHOICES),
+      }));
     return { policy: scorer.policy, columns, fingerprint: await fingerprintOf(model) };
   },
 
   async scoreRow(record) {
     // Columns that are matched by position must all be there.
     const blanks = scorer.schema.named ? [] : scorer.schema.columns.map(({ name }) => [name, ""]);
-    const [answer] = await scorer.score([{ ...Object.fromEntries(blanks), ...record }], { capacity: false });
+    const [answer] = await scorer.score([{ ...Object.fromEntries(blanks), ...record }], {
+      capacity: false,
+    });
     return answer;
   },
 
@@ -68,7 +80,10 @@ const methods = {
 
 self.onmessage = async ({ data: { id, method, argument } }) => {
   try {
-    postMessage({ id, result: await methods[method](argument, (progress) => postMessage({ id, progress })) });
+    postMessage({
+      id,
+      result: await methods[method](argument, (progress) => postMessage({ id, progress })),
+    });
   } catch (error) {
     postMessage({ id, error: { name: error.name, message: error.message ?? String(error) } });
   }
