@@ -131,6 +131,17 @@ def test_an_arrays_columns_go_by_position(command, tmp_path):
     assert "no header" in no_header["error"] and "has 5 columns" in too_wide["error"]
 
 
+def test_classes_are_spelt_as_in_python(command, tmp_path):
+    proto, file = onnx.load(SAVED / "format_1_array.onnx"), tmp_path / "rows.csv"
+    entry, pairs = proto.metadata_props[0], []
+    for place, classes in enumerate([[False, True], [-1.0, 1.0], ["=a", 'b, "c"'], [0, 2**60]]):
+        entry.value = json.dumps(json.loads(entry.value) | {"classes": classes}, indent=1)
+        onnx.save(proto, model := tmp_path / f"{place}.onnx")
+        pairs.append((model, saved(pd.DataFrame(blobs(20)[0]), file)))
+    assert_as_the_command(command, pairs[:-1])
+    assert "too many digits" in in_node(pairs[-1:])[0]["error"]
+
+
 def test_costs_that_are_given_are_used():
     script = """
     const [scorer, rows] = [await open(given), [[1, null, Infinity, -4]]];

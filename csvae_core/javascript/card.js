@@ -1,6 +1,7 @@
 // The JSON in an exported file's metadata: csvae_core/card.py.
 
 import { InputError } from "./errors.js";
+import { asText } from "./text.js";
 
 export const METADATA_KEY = "keras_csvae";
 const CARD_VERSION = 2;
@@ -18,9 +19,19 @@ export function readCard(json) {
       `The file holds a model's ${saved.part}, and a scorer needs a classifier.`,
     );
   const card = saved.format_version === 1 ? fromFormat1(saved) : saved;
+  card.labels = labelsOf(card.classes, json);
   const categories = new Map(card.categorical.map((name, place) => [name, card.categories[place]]));
   for (const column of card.schema.columns) column.categories = categories.get(column.name);
   return card;
+}
+
+/** The classes as Python spells them. Parsing turns 1.0 into 1, and rounds a long number. */
+function labelsOf(classes, json) {
+  if (typeof classes[0] !== "number") return classes.map(asText);
+  if (!classes.every(Number.isSafeInteger)) {
+    throw new InputError("The classes have too many digits for JavaScript. Train on them as text.");
+  }
+  return /"classes":\s*\[([^\]]*)/.exec(json)[1].match(/[^\s,]+/g);
 }
 
 /** It has the columns' kinds, ranges and categories, but not their notation or their order. */

@@ -42,6 +42,7 @@ export class Scorer {
       card = readCard(file.metadata.get(METADATA_KEY));
       Object.assign(scorer, {
         classes: card.classes,
+        labels: card.labels,
         schema: new Schema(card.schema),
         policy: new Policy(card),
       });

@@ -17,7 +17,7 @@ export function toCsv(scorer, table, answers, { keep = [], extra = {} } = {}) {
   const header = [
     ...kept.map((place) => table.names[place]),
     "decision",
-    ...scorer.classes.map((name) => `p_${asText(name)}`),
+    ...scorer.labels.map((label) => `p_${label}`),
   ];
   header.push("saving", "rank", ...Object.keys(extra));
   const lines = new Array(1 + (answers.at(-1)?.row ?? 0)).fill(",".repeat(header.length - 1));
