@@ -15,6 +15,7 @@ from csvae_core.reasons import Explainer, main_reasons
 from csvae_core.schema import Schema
 from csvae_core.tables.frames import Table, find_columns
 from csvae_core.tables.rows import Rows
+from csvae_core.tables.text import unlike
 
 _BYTES_IN_MEMORY = 2**28
 
@@ -107,7 +108,8 @@ def answer_frames(
                 cells, rows, costs = to_explain
                 labels = _classes_behind(chosen, probabilities, costs, policy.usual_answer)
                 columns |= main_reasons(cells, explainer.contributions(rows, labels), reasons)
-            found = pd.DataFrame(columns, index=kept.index)
+            names = [unlike(name, kept.columns) for name in columns]
+            found = pd.DataFrame(dict(zip(names, columns.values(), strict=True)), kept.index)
             yield pd.concat([kept, found], axis=1) if len(keep) else found
 
 

@@ -28,12 +28,15 @@ def ration_by_group(
 ) -> np.ndarray:
     """Each row's answer, where every group has the same limits, by the answer's index."""
     chosen, limited = expected.argmin(axis=1), np.array(list(limits))
+    may_run_short = fill and groups is not None
     groups = np.zeros(len(expected)) if groups is None else groups
     if len(groups) != len(expected):
         raise InputError(f"There are {len(groups):,} rows, and {len(expected):,} probabilities.")
     order = np.argsort(groups, kind="stable")
     for rows in np.split(order, 1 + np.flatnonzero(np.diff(groups[order]))):
         places = np.array([count_places(limit, len(rows)) for limit in limits.values()])
+        if may_run_short:  # A quiet day fills the first capacities, as far as its rows go.
+            places = np.diff(np.minimum(places.cumsum(), len(rows)), prepend=0)
         wanted = np.bincount(chosen[rows], minlength=expected.shape[1])[limited]
         if fill or (wanted > places).any():
             chosen[rows] = ration(expected[rows], limited, places, fill)

@@ -18,6 +18,7 @@ from csvae_core.errors import InputError, check_number, listing
 from csvae_core.files import PathLike
 from csvae_core.policy_file import policy_arguments
 from csvae_core.schema import Schema
+from csvae_core.tables import parse
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import Table
 from csvae_core.tables.labels import class_indices
@@ -82,7 +83,7 @@ class Policy:
     ) -> "Policy":
         """Read a grid as `CostMatrix.from_file` does, in which a cost may name a column.
 
-        A column that is no class is an action, or the `prevalence`. A last row may be headed
+        A further column may be headed `action NAME`, or `prevalence`. A last row may be headed
         `capacity`, `capacity per COLUMN`, or either with `filled` before it.
         """
         grid = read_grid(path, **options)
@@ -562,6 +563,11 @@ def _numbered_cells(costs: Mapping[Any, Any]) -> CostMatrix:
 
 
 def _vector(cost: ArrayLike) -> np.ndarray:
+    if isinstance(cost, str):
+        number = parse.number(cost)
+        if number is None:
+            raise InputError(f"A cost is a number or a column, not {cost!r}.")
+        cost = number
     values = np.atleast_1d(np.asarray(cost, dtype=float))
     if values.ndim > 1:
         raise InputError(f"A cost must be one number or one for each row; got {values.shape}.")

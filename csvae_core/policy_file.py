@@ -8,11 +8,13 @@ import pandas as pd
 
 from csvae_core.column_costs import column_cost
 from csvae_core.costs import LEVELS, CostMatrix, Grid, is_price, matrix_of
-from csvae_core.errors import InputError, warn
+from csvae_core.errors import InputError, listing, warn
 from csvae_core.tables import parse
 from csvae_core.tables.text import as_text, find_names, fold
 
 _CAPACITY = re.compile(r"(?P<filled>filled )?capacity(?: per (?P<per>.+))?", re.IGNORECASE)
+_ACTION = re.compile(r"action[:\s]\s*(?P<name>.+)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"(?<![\d.])[1-9]\d{0,2}\.\d{3}(?!\d)")
 _PREVALENCE = "prevalence"
 
 
@@ -27,18 +29,22 @@ def policy_arguments(grid: pd.DataFrame, alpha: float, low: float) -> dict[str, 
     capacities, grid = grid[is_capacity], grid[~is_capacity]
     places = find_names(grid.columns, grid.index.tolist())
     others = [name for name, at in zip(grid.columns, places, strict=True) if at is None]
-    square = grid.drop(columns=others)
+    square, answers = grid.drop(columns=others), {name: name for name in grid if name not in others}
     for name in others:
-        column = grid[name]
-        if fold(name) == _PREVALENCE:
-            arguments["prevalence"] = _filled(column)
-        elif any(map(_is_cost, column)):
-            arguments.setdefault("actions", {})[name] = _filled(column)
-        elif all(isinstance(cell, str) and cell.isidentifier() for cell in column):
-            warn(
-                f"Column {name!r} of the costs was taken for remarks. If it is an action whose "
-                f"costs are columns, write them in backticks, as `{column.iloc[0]}`."
+        if action := _ACTION.fullmatch(as_text(name).strip()):
+            answers[name] = action["name"]
+            arguments.setdefault("actions", {})[action["name"]] = _filled(grid[name])
+        elif fold(name) == _PREVALENCE:
+            arguments["prevalence"] = _filled(grid[name])
+        elif any(map(is_price, [*grid[name], *capacities[name]])):
+            raise InputError(
+                f"Costs must be square, with the same classes as rows and as columns. The rows are "
+                f"{listing(grid.index)}, and there is a column {name!r}. If that is an answer but "
+                f"no class, head it 'action {name}'."
             )
+        elif all(map(_is_formula, grid[name])):
+            warn(f"Column {name!r} of the costs was taken for remarks, not for 'action {name}'.")
+    _refuse_doubtful_points(grid)
     cells = square.to_numpy().ravel()
     # Among levels, another word is a slip and not a column.
     if any(map(column_cost, cells)) and not any(fold(cell) in LEVELS for cell in cells):
@@ -46,11 +52,11 @@ def policy_arguments(grid: pd.DataFrame, alpha: float, low: float) -> dict[str, 
     else:
         arguments["costs"] = matrix_of(square, alpha, low)
     if is_capacity.any():
-        head, answers = heads[is_capacity.argmax()], [*square, *arguments.get("actions", ())]
+        head = heads[is_capacity.argmax()]
         assert head is not None
-        limits = capacities.iloc[0][answers].dropna().items()
+        limits = capacities.iloc[0][list(answers)].dropna().items()
         arguments["capacity"] = {
-            name: limit_from(cell, f"The capacity of {name!r}")
+            answers[name]: limit_from(cell, f"The capacity of {name!r}")
             for name, cell in limits
             if not parse.is_blank(as_text(cell))
         }
@@ -59,17 +65,35 @@ def policy_arguments(grid: pd.DataFrame, alpha: float, low: float) -> dict[str, 
 
 
 def limit_from(cell: object, what: str) -> float:
-    """A count such as 100, or a number such as 0.05 or 5%."""
+    """A count such as 100, or a share such as 0.05 or 5%."""
     text = as_text(cell).strip()
     readings = {parse.number(text, mark) for mark in ".,"} - {None}
-    value = parse.number(text) if len(readings) > 1 else next(iter(readings), None)
+    if len(readings) > 1:
+        raise InputError(
+            f"{what} is {text!r}, whose separator may mark either decimals or thousands. Write a "
+            "count as 1000, and a share as 5%."
+        )
+    value = next(iter(readings), None)
     if value is None or not np.isfinite(value):
         raise InputError(f"{what} needs a number, not {text!r}.")
     return int(text) if text.isdecimal() else value
 
 
-def _is_cost(cell: object) -> bool:
-    return is_price(cell) or "`" in as_text(cell)
+def _is_formula(cell: object) -> bool:
+    """Whether it is more likely a cost than a remark."""
+    cost = column_cost(cell)
+    return cost is not None and (cost.column != cost.text or cost.text.isidentifier())
+
+
+def _refuse_doubtful_points(grid: pd.DataFrame) -> None:
+    """Where cells are parted by semicolons, a point may stand between thousands."""
+    costs = filter(None, map(column_cost, grid.to_numpy().ravel()))
+    for cost in costs if grid.attrs.get("delimiter") == ";" else ():
+        if _THOUSANDS.search(cost.text.replace(cost.column, "")):
+            raise InputError(
+                f"The point in {cost.text!r} may mark either decimals or thousands. Write 1.5 or "
+                "1500."
+            )
 
 
 def _filled(cells: pd.Series) -> dict[object, float | str]:

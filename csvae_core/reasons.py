@@ -16,6 +16,7 @@ from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import Table
 from csvae_core.tables.labels import class_indices
 from csvae_core.tables.rows import Rows
+from csvae_core.tables.text import unlike
 
 BASE = "base"
 FEWEST_REFERENCES = 2
@@ -143,9 +144,7 @@ def check_references(count: int) -> None:
 
 
 def _with_base(values: pd.DataFrame, base: np.ndarray) -> pd.DataFrame:
-    name = BASE
-    while name in values.columns:
-        name += "_"
+    name = unlike(BASE, values.columns)
     return pd.concat([values, pd.DataFrame({name: base}, values.index)], axis=1)
 
 

@@ -113,9 +113,9 @@ def test_groups_are_decided_as_batches_of_their_own(seed, fill):
 @pytest.mark.parametrize(
     "text",
     [
-        "true,ok,fraud,review,prevalence\nok,0,5.5,2,\nfraud,amount,0,2,0.5%\n"
+        "true,ok,fraud,action review,prevalence\nok,0,5.5,2,\nfraud,amount,0,2,0.5%\n"
         "capacity per day,,,50,\n",
-        ";Fraud;OK;review;Prevalence;why\nCapacity per day;;;50;;\n"
+        ";Fraud;OK;Action: review;Prevalence;why\nCapacity per day;;;50;;\n"
         "ok;5,5;;2;;a call\nfraud;;amount;2;0,005;\n",
     ],
 )
@@ -135,6 +135,28 @@ def test_a_plain_file_is_its_matrix_and_an_unclear_column_is_named(tmp_path):
     path.write_text("true,a,b\na,0,hgih\nb,low,0\n")
     with pytest.raises(InputError, match="must be low, medium or high"):
         Policy.from_file(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("true,ok,fraud,share\nok,0,5,98%\nfraud,100,0,2%\n", "head it 'action share'"),
+        ("true,ok,fraud,call\nok,0,5,fee\nfraud,9,0,fee\ncapacity,,,5\n", "head it 'action call'"),
+        ("true;ok;fraud\nok;0;5\nfraud;100;0\ncapacity;;1.000\n", "decimals or thousands"),
+        ("true;ok;fraud\nok;0;5\nfraud;1.500 * amount;0\n", "decimals or thousands"),
+    ],
+)
+def test_a_file_that_could_mean_two_things_is_refused(tmp_path, text, message):
+    (tmp_path / "costs.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        Policy.from_file(tmp_path / "costs.csv")
+
+
+def test_a_quiet_day_fills_what_it_can():
+    limits = {"fraud": 2, "call": 2}
+    policy = Policy(FRAUD, actions={"call": "$2"}, capacity=limits, per="day", fill=True)
+    found = policy.decide([[0.1, 0.9]] * 8, {"amount": [9] * 8, "day": [1] * 3 + [2] * 5})
+    assert sorted(found[:3]) == ["call", "fraud", "fraud"] and list(found[3:]).count("call") == 2
 
 
 def test_a_model_follows_its_policy_and_saves_it(model, tmp_path):
@@ -208,12 +230,14 @@ def test_the_graph_has_the_part_that_is_per_row_and_the_scorer_the_rest(model, t
 
 def test_predict_gives_a_work_queue_however_the_file_is_cut(model, tmp_path, command, monkeypatch):
     frame, _ = claims(200, seed=1)
-    frame.to_parquet(tmp_path / "rows.parquet")
+    frame.assign(saving=7).to_parquet(tmp_path / "rows.parquet")
     model.save(tmp_path / "m.keras")
     monkeypatch.setattr("csvae_core.tables.read.BATCH_CELLS", 200)
     files = tmp_path / "m.keras", tmp_path / "rows.parquet", "-o", tmp_path / "queue.csv"
-    assert command("predict", *files)[0] == 0
+    assert command("predict", *files, "--keep", "saving")[0] == 0
     queue = pd.read_csv(tmp_path / "queue.csv")
+    assert set(queue.pop("saving")) == {7}
+    queue = queue.rename(columns={"saving_": "saving"})
     assert queue["decision"].tolist() == model.decide(frame).tolist()
     expected = np.einsum("rt,rta->ra", model.predict(frame), by_hand(frame))
     chosen = pd.Index(["fraud", "ok", "watch", "review"]).get_indexer(queue["decision"])

@@ -171,6 +171,12 @@ def test_reference_rows_follow_the_table_but_hold_no_rows_values():
     assert pd.DataFrame(found.numeric).corr().iloc[0, 1] > 0.9
 
 
+def test_no_reference_row_is_a_rare_real_row_where_columns_are_coarse():
+    codes = np.random.default_rng(0).integers(2, 5, (300, 6), np.int32)
+    found = reference_rows(Rows.of(np.empty((300, 0), np.float32), codes))
+    assert len(found) == 64 and not (found.codes[:, None] == codes).all(axis=2).any()
+
+
 def test_wrong_requests_are_refused(fitted, table):
     with pytest.raises(InputError, match="'fruad'"):
         fitted.explain(table[0], "fruad")

@@ -86,17 +86,13 @@ def with_options(policy: Policy, arguments: Namespace) -> Policy:
 
     With --row-cost, it must know its classes.
     """
-    actions = {
-        name: cost if column_cost(cost) else float(limit_from(cost, "--action"))
-        for name, cost in arguments.action
-    }
     capacity, prevalence = (
         {name: limit_from(text, f"--{option}") for name, text in getattr(arguments, option)}
         for option in ("capacity", "prevalence")
     )
     return policy.but(
         costs=_with_row_costs(policy, arguments.row_cost) if arguments.row_cost else None,
-        actions=actions or None,
+        actions=dict(arguments.action) or None,
         capacity=capacity or None,
         per=arguments.per or None,
         fill=arguments.fill or None,

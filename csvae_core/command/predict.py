@@ -69,7 +69,7 @@ def _line_for_line(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         last = answers.index[-1] if len(answers) else written
         if last - written > len(answers):
             nullable = answers.astype(
-                {"decision": object, "rank": "Int64"}
+                dict.fromkeys(answers.select_dtypes(["integer", "bool"]), object)
             )  # Or integers would become floats.
             answers = nullable.reindex(pd.RangeIndex(written + 1, last + 1))
         yield answers

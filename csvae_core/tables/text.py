@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 
@@ -76,3 +76,10 @@ def find_names(
             if found[index] is None and len(places[key_of(name)]) == 1:
                 found[index] = places[key_of(name)][0]
     return found
+
+
+def unlike(name: str, taken: Container[object]) -> str:
+    """A name for a column of ours, with as many underscores as set it apart from the user's."""
+    while name in taken:
+        name += "_"
+    return name

@@ -90,7 +90,7 @@ def _cycles(column: Date, encoded: np.ndarray) -> dict[str, np.ndarray]:
     return {name: values.astype(np.float32) for name, values in found.items()}
 
 
-def log_odds(probabilities: np.ndarray) -> np.ndarray:
-    """The scores that are watched. Rounding keeps equal rows equal, whichever program ran them."""
+def watched_scores(probabilities: np.ndarray) -> np.ndarray:
+    """Clipped log odds. Rounding keeps equal rows equal, whichever program ran them."""
     clipped = np.clip(probabilities.astype(float), 1e-6, 1 - 1e-6)
     return np.asarray(np.log(clipped / (1 - clipped)).round(2), np.float32)

@@ -213,7 +213,7 @@ class Network(keras.Model):
     def costs(self) -> CostMatrix | str | Policy:
         """The `CostMatrix` in use; before any data, the costs as they were given.
 
-        A cost that names a column stands here as its mean; `policy` has it whole. Other costs, or
+        A cost that names a column has a typical value here; `policy` has it whole. Other costs, or
         a `Policy`, may be assigned. The summary then loses the figures that were for the old ones.
         """
         return self.record.costs or self.given_costs

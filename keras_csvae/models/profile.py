@@ -12,7 +12,7 @@ from csvae_core.columns.numbers import Numeric
 from csvae_core.columns.texts import FIRST_WORD
 from csvae_core.columns.times import Date
 from csvae_core.tables.rows import Rows
-from keras_csvae.models.aspects import LENGTH, VALUES, WORDS, aspects, log_odds, watched
+from keras_csvae.models.aspects import LENGTH, VALUES, WORDS, aspects, watched, watched_scores
 from keras_csvae.models.histograms import Histogram, Strata
 from keras_csvae.models.network import Network
 from keras_csvae.models.relations import MOST_COLUMNS, Numbers, Relations
@@ -59,7 +59,9 @@ class Profile:
             held_strata = Strata(of_class[held.labels], held.weights.astype(float), strata.size)
             largest = np.argsort(-np.bincount(rows.labels, rows.weights, len(counts)))
             for label in (largest[1:] if len(counts) == 2 else largest[:_MOST_SCORES]).tolist():
-                scores[label] = Histogram.of_numbers(log_odds(probabilities[:, label]), held_strata)
+                scores[label] = Histogram.of_numbers(
+                    watched_scores(probabilities[:, label]), held_strata
+                )
         profile = cls(histograms, scores, by_member and bool(scores), of_class.tolist())
         related = [(c, own) for c, own in columns if is_quantity(c)][:MOST_COLUMNS]
         if len(related) < 2:

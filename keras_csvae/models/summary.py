@@ -98,7 +98,7 @@ def write_summary(
         held_out[member, held] = True
     record = model.record
     record.summary = summary | model.learn_statistics(folds.sample, held_out)
-    record.reference = reference_rows(folds.sample)
+    record.reference = reference_rows(folds.sample, [part for *_, part in model.schema.texts])
     scored = (rows, review.probabilities) if review else None
     record.profile = Profile.learn(model, folds.sample, scored, by_member=out_of_fold).get_config()
     record.class_totals, record.digest = blocks.totals.tolist(), model.digest()

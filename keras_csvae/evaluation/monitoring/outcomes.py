@@ -20,7 +20,7 @@ from keras_csvae.evaluation.monitoring.shifts import (
     surprise_of,
 )
 from keras_csvae.evaluation.wording import figure_text
-from keras_csvae.models.aspects import VALUES, WEEKDAY, log_odds, numbers_as_rows
+from keras_csvae.models.aspects import VALUES, WEEKDAY, numbers_as_rows, watched_scores
 from keras_csvae.models.csvae import CSVAE
 from keras_csvae.models.profile import Profile
 
@@ -73,7 +73,9 @@ class Outcomes:
         past = batch.with_cells(_rewound(comparisons))[batch.sample]
         probabilities = _by_one_member(past) if profile.by_member else past.probabilities
         for label, histogram in profile.scores.items():
-            self.scores[classes[label]] = Shift.of(histogram, log_odds(probabilities[:, label]))
+            self.scores[classes[label]] = Shift.of(
+                histogram, watched_scores(probabilities[:, label])
+            )
         chance = CHECK_CHANCE / max(1, len(self.scores))
         moved = {
             name: shift.distance
