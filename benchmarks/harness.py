@@ -16,6 +16,7 @@ import pandas as pd
 
 RESULTS = Path(__file__).parent / "results"
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+Clock = Callable[[], float]
 
 
 def arguments(doc: str, **lists: list[Any]) -> argparse.Namespace:
@@ -40,16 +41,18 @@ def cached(folder: str, name: str, compute: Callable[[], Any]) -> np.ndarray:
     return np.load(path).astype(float)
 
 
-def timed(action: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
+def timed(action: Callable[[], Any], clock: Clock = time.perf_counter) -> tuple[float, Any]:
+    start = clock()
     result = action()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
-def median_seconds(action: Callable[[], Any], repeats: int) -> float:
+def median_seconds(
+    action: Callable[[], Any], repeats: int, clock: Clock = time.perf_counter
+) -> float:
     """After one call to warm up."""
     action()
-    return float(np.median([timed(action)[0] for _ in range(repeats)]))
+    return float(np.median([timed(action, clock)[0] for _ in range(repeats)]))
 
 
 def in_new_process(function: Callable[..., Any], *given: Any) -> Any:

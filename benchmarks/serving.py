@@ -1,7 +1,8 @@
-"""`Scorer` against CatBoost, from the same raw row or frame, with two threads on each side.
+"""`Scorer` against CatBoost, from the same raw row or frame, with as many threads on each side.
 
 Models are fitted once and kept in benchmarks/results/serving; delete a file there to make it
-again. Once they are there, a run only times them, and never imports Keras.
+again. Once they are there, a run only times them, and never imports Keras. With one thread,
+times are CPU time, which other work on the machine disturbs less.
 """
 
 import pickle
@@ -9,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +25,6 @@ from benchmarks import business_tables, peers, tables
 from benchmarks.harness import RESULTS, arguments, median_seconds, show, timed
 from csvae_core import Scorer
 
-THREADS, ROWS = 2, 100_000
 TABLES = ["bank", "alloys", "lectures", "hotels", "storms", "flights"]
 FOLDER = RESULTS / "serving"
 _LONE_ROWS, _ROUNDS = 100, 7
@@ -73,12 +74,12 @@ class RawCatBoost:
     Which columns need it is worked out beforehand, and is not timed.
     """
 
-    def __init__(self, path, x):
-        self.model = CatBoostClassifier().load_model(str(path))
+    def __init__(self, path, x, threads):
+        self.model, self.threads = CatBoostClassifier().load_model(str(path)), threads
         self.dates = [name for name, cells in x.items() if cells.dtype.kind == "M"]
         self.gappy = [n for n, cells in x.items() if cells.dtype.kind == "O" and cells.hasnans]
 
-    def from_frame(self, x, threads=THREADS):
+    def predict_proba(self, x):
         if self.dates or self.gappy:
             x = x.copy(deep=False)  # CatBoost finds a frame's columns by name.
             for name in self.gappy:
@@ -86,36 +87,37 @@ class RawCatBoost:
             for name in self.dates:
                 for part, cells in peers.date_parts(name, x[name]).items():
                     x[part] = cells
-        return self.model.predict_proba(x, thread_count=threads)
+        return self.model.predict_proba(x, thread_count=self.threads if len(x) > 1 else 1)
 
     def from_list(self, row):
         """The list is as CatBoost wants it, with dates already split."""
         return self.model.predict_proba(row, thread_count=1)
 
 
-def microseconds(calls):
+def microseconds(calls, clock):
     """For each function and its rows, the median time of a call. They take turns in rounds."""
     times = {name: [] for name in calls}
     for _ in range(_ROUNDS):
         for name, (function, rows) in calls.items():
-            times[name] += [timed(partial(function, row))[0] for row in rows]
+            times[name] += [timed(partial(function, row), clock)[0] for row in rows]
     return {name: 1e6 * float(np.median(own)) for name, own in times.items()}
 
 
-def one_row(scorer, peer, x):
+def one_row(scorer, peer, x, clock):
     x = x[:_LONE_ROWS]
     frames = [x[n : n + 1].copy() for n in range(len(x))]
     lists = peers.for_trees(x).to_numpy(object).tolist()
     wanted = peer.model.predict_proba(peers.for_trees(x))
-    np.testing.assert_allclose(peer.from_frame(x), wanted)
+    np.testing.assert_allclose(peer.predict_proba(x), wanted)
     np.testing.assert_allclose(peer.from_list(lists[0]), wanted[0])
     found = microseconds(
         {
             "dict": (scorer.predict_proba, x.to_dict("records")),
             "CatBoost's list": (peer.from_list, lists),
             "frame": (scorer.predict_proba, frames),
-            "CatBoost's frame": (partial(peer.from_frame, threads=1), frames),
-        }
+            "CatBoost's frame": (peer.predict_proba, frames),
+        },
+        clock,
     )
     return found | {
         "dict / list": found["dict"] / found["CatBoost's list"],
@@ -123,17 +125,15 @@ def one_row(scorer, peer, x):
     }
 
 
-def rates(predictors, x):
-    frame = x.sample(ROWS, replace=True, random_state=0)
-    return {name: ROWS / median_seconds(partial(own, frame), 3) for name, own in predictors.items()}
+def clock_for(threads):
+    return time.process_time if threads == 1 else time.perf_counter
 
 
 def costs(full, compact, peer, x, y):
     """On the test rows. The error is the standard one of the difference, by the bootstrap."""
     policy = full.policy
     own, small, trees = (
-        policy.table[0][y, policy.choose(predict(x))]
-        for predict in (full.predict_proba, compact.predict_proba, peer.from_frame)
+        policy.table[0][y, policy.choose(side.predict_proba(x))] for side in (full, compact, peer)
     )
     random = np.random.default_rng(0)
     draws = (random.integers(len(y), size=len(y)) for _ in range(_RESAMPLES))
@@ -153,10 +153,10 @@ def multiply_adds(path):
     return sum(sizes.get(node.input[1], 0) for node in products)
 
 
-def matmul_gflops(size=1024):
+def matmul_gflops(threads, size=1024):
     matrix = np.random.default_rng(0).random((size, size), np.float32)
-    with threadpool_limits(THREADS):
-        return 2 * size**3 / median_seconds(lambda: matrix @ matrix, 20) / 1e9
+    with threadpool_limits(threads):
+        return 2 * size**3 / median_seconds(lambda: matrix @ matrix, 20, clock_for(threads)) / 1e9
 
 
 def scoring_install(model, rows):
@@ -177,31 +177,38 @@ def scoring_install(model, rows):
     return f"{sum(path.stat().st_size for path in files) / 1e6:.0f} MB, {seconds:.2f} s"
 
 
+def measure(name, x, y, threads, rows):
+    """A line for each of the three tables of results."""
+    paths = FOLDER / name / "full.onnx", FOLDER / name / "compact.onnx"
+    full, compact = (Scorer(path, threads=threads) for path in paths)
+    peer = RawCatBoost(FOLDER / name / "catboost.cbm", x, threads)
+    frame = x.sample(rows, replace=True, random_state=0)
+    clock = clock_for(threads)
+    sides = {"full": full, "compact": compact, "CatBoost": peer}
+    rates = {
+        side: rows / median_seconds(partial(own.predict_proba, frame), 3, clock)
+        for side, own in sides.items()
+    }
+    many = rates | {"compact / CatBoost": rates["compact"] / rates["CatBoost"]}
+    products = multiply_adds(paths[0])
+    arithmetic = {
+        "multiply-adds a row": products,
+        "GFLOP/s": 2 * products * rates["full"] / 1e9,
+        "full, kB": paths[0].stat().st_size / 1e3,
+        "compact, kB": paths[1].stat().st_size / 1e3,
+    }
+    return one_row(full, peer, x, clock), many | costs(full, compact, peer, x, y), arithmetic
+
+
 def main():
-    options = arguments(__doc__, tables=TABLES)
+    options = arguments(__doc__, tables=TABLES, threads=[2], rows=[100_000])
+    [threads], [rows] = options.threads, options.rows
     tests = {name: prepare(options.data, name) for name in options.tables}
-    lone, many, arithmetic, peak = {}, {}, {}, matmul_gflops()
-    for name, (x, y) in tests.items():
-        paths = FOLDER / name / "full.onnx", FOLDER / name / "compact.onnx"
-        full, compact = (Scorer(path, threads=THREADS) for path in paths)
-        peer = RawCatBoost(FOLDER / name / "catboost.cbm", x)
-        lone[name] = one_row(full, peer, x)
-        sides = {"full": full.predict_proba, "compact": compact.predict_proba}
-        rate = rates(sides | {"CatBoost": peer.from_frame}, x)
-        many[name] = rate | {"compact / CatBoost": rate["compact"] / rate["CatBoost"]}
-        many[name] |= costs(full, compact, peer, x, y)
-        products = multiply_adds(paths[0])
-        gflops = 2 * products * rate["full"] / 1e9
-        arithmetic[name] = {
-            "multiply-adds a row": float(products),
-            "GFLOP/s": gflops,
-            "% of a matmul's": 100 * gflops / peak,
-            "full, kB": paths[0].stat().st_size / 1e3,
-            "compact, kB": paths[1].stat().st_size / 1e3,
-        }
-    show("One row with the full file, microseconds", pd.DataFrame(lone).T, 2)
-    show("Rows a second", pd.DataFrame(many).T, 1)
-    show(f"Arithmetic; NumPy's matmul makes {peak:.0f} GFLOP/s", pd.DataFrame(arithmetic).T, 0)
+    lines = [measure(name, *test, threads, rows) for name, test in tests.items()]
+    lone, many, arithmetic = (pd.DataFrame(own, list(tests)) for own in zip(*lines, strict=True))
+    show("One row with the full file, microseconds", lone, 2)
+    show("Rows a second", many, 1)
+    show(f"Arithmetic; NumPy's matmul makes {matmul_gflops(threads):.0f} GFLOP/s", arithmetic, 0)
     name, (x, _) = next(iter(tests.items()))
     found = scoring_install(FOLDER / name / "full.onnx", x[:100])
     print(f"\nThe scoring install, and 100 rows of {name} in a new process: {found}")
