@@ -81,12 +81,13 @@ class RawCatBoost:
 
     def predict_proba(self, x):
         if self.dates or self.gappy:
-            x = x.copy(deep=False)  # CatBoost finds a frame's columns by name.
+            x = x.copy(deep=False)
             for name in self.gappy:
                 x[name] = x[name].fillna("")
             for name in self.dates:
-                for part, cells in peers.date_parts(name, x[name]).items():
-                    x[part] = cells
+                place = x.columns.get_loc(name)
+                for at, part in enumerate(peers.date_parts(name, x.pop(name)).items(), place):
+                    x.insert(at, *part)
         return self.model.predict_proba(x, thread_count=self.threads if len(x) > 1 else 1)
 
     def from_list(self, row):
