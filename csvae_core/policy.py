@@ -432,7 +432,7 @@ class Policy:
 
     def remarks(self) -> list[str]:
         """A sentence for each capacity and prevalence."""
-        per = f"per {listing(self.group_columns)}" if self.per else "of a batch"
+        per = f"per {listing(self.group_columns)}" if self.group_columns else "of a batch"
         bound = "Exactly" if self.fill else "At most"
         limits = [
             f"{bound} {f'{100 * limit:g}%' if isinstance(limit, float) else f'{limit:,}'} of the "

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from keras_csvae import CSVAE, InputError, Policy, load_model, monitor
+from keras_csvae import CSVAE, CostMatrix, InputError, Policy, load_model, monitor
 from tests.helpers import COSTS, ROOT, SMALL, mixed_table
 
 FRAUD_COSTS = {"fraud": {"ok": "amount"}, "ok": {"fraud": 5}}
@@ -221,6 +221,15 @@ def test_a_cost_column_that_training_never_read_is_said_to_be_unwatched(fitted):
     drift = monitor(fitted, frame, costs=costs)
     assert not drift.drifted
     assert "'value', which the costs name" in drift.notes[0]
+
+
+def test_default_costs_are_not_read_as_money_and_an_unmade_check_is_owned_up_to(fitted):
+    frame = mixed_table(200, seed=1)[0]
+    assert monitor(fitted, frame).notes == []
+    drift = monitor(fitted, frame, costs=CostMatrix.balanced(mixed_table()[1]))
+    for text in (repr(drift), drift.to_json(), drift.to_html()):
+        assert "no figure here is money" in text
+        assert "the shares of answers were not judged" in text
 
 
 def test_a_model_of_format_1_sees_gross_faults_and_the_rest_once_calibrated():

@@ -48,6 +48,11 @@ def test_a_fitted_model_remembers_that_its_costs_were_the_default(fitted, table,
         assert "no figure here is money" in report.headline
 
 
+def test_a_capacity_per_an_arrays_first_column_is_not_said_to_be_for_the_batch():
+    policy = Policy(FLAT, capacity={"fraud": 3}, per=0)
+    assert policy.remarks() == ["At most 3 of the rows per 0 get 'fraud'."]
+
+
 def test_a_policy_is_shown_whole():
     costs = FLAT | {"fraud": {"ok": "0.75 * amount + 5"}}
     policy = Policy(costs, actions={"review": 0.5}, capacity={"review": 3}, per="at")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
+from csvae_core.columns import learn_column
 from keras_csvae import CSVAE, InputError, Policy, cross_validate, score
 from keras_csvae.evaluation.binning import cut
 from keras_csvae.evaluation.splits import Experiment
@@ -103,6 +104,19 @@ def test_columns_are_cut_as_a_reader_would_cut_them():
     assert names(["large"] * 9 + ["small"] * 5, dtype=sizes) == ["small", "large"]
     assert names([1, "x", 2, 3] * 9) == ["1", "x", "2", "3"]
     assert names([None] * 9) == ["(blank)"]
+
+
+def test_periods_are_segments_in_the_calendars_order():
+    days = pd.Series(pd.date_range("2024-02-01", "2025-12-31"))
+    assert names(days.dt.to_period("M")[:100]) == ["2024-02", "2024-03", "2024-04", "2024-05"]
+    for period in "DM":
+        assert names(days.dt.to_period(period))[:2] == ["2024 Q1", "2024 Q2"]
+
+
+def test_a_column_of_daily_periods_is_read_as_its_dates():
+    days = pd.Series(pd.date_range("2024-02-01", periods=60), name="day")
+    column = learn_column(periods := days.dt.to_period("D"))
+    assert column.encode(periods).tolist() == column.encode(days).tolist()
 
 
 @pytest.mark.parametrize(

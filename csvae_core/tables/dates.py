@@ -223,7 +223,7 @@ def _plain_dates(column: pd.Series) -> np.ndarray | None:
         if not pc.all(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d($|.\d\d:)")).as_py():
             return None
         moments = np.asarray(cells.cast(pa.timestamp("us")))
-    except pa.ArrowException:
+    except (pa.ArrowException, TypeError):  # pandas raises the second for periods.
         return None
     return days_since_1970(moments)
 

@@ -1,10 +1,11 @@
-"""Whether a policy's costs are amounts that someone stated, or only weights."""
+"""What a reader must know of a policy, such as whether its costs are money or only weights."""
 
 from enum import StrEnum
 
 import numpy as np
 
 from csvae_core.costs import PRESETS, CostMatrix, resolve_costs
+from csvae_core.errors import listing
 from csvae_core.policy import Policy
 
 
@@ -15,6 +16,15 @@ class Basis(StrEnum):
     BALANCED = "balanced"
     EQUAL = "equal"
     LEVELS = "levels"
+
+
+NOT_MONEY = {
+    Basis.BALANCED: "These are the default costs, so no figure here is money. They weigh each "
+    "class's mistakes by its rarity, so that all classes count equally.",
+    Basis.EQUAL: "Every mistake counts as 1, so no figure here is money.",
+    Basis.LEVELS: "The costs come from the levels low, medium and high, so no figure here is "
+    "money.",
+}
 
 
 def cost_basis(policy: Policy, totals: np.ndarray) -> Basis:
@@ -30,3 +40,13 @@ def cost_basis(policy: Policy, totals: np.ndarray) -> Basis:
             if np.allclose(fixed[..., :count], values, rtol=1e-5, atol=0):
                 return Basis(preset)
     return Basis.GIVEN
+
+
+def policy_remarks(policy: Policy) -> list[str]:
+    """What a table of its costs leaves unsaid."""
+    said = []
+    if len(policy.terms[0]) > 1:
+        said.append("Costs differ from row to row; these are their means.")
+    if policy.columns:
+        said.append(f"Each row has its own {listing(policy.columns)}.")
+    return said + policy.remarks()

@@ -88,6 +88,10 @@ def _named(by: By, table: pd.DataFrame) -> list[tuple[str, object]]:
 
 def cut(cells: pd.Series, kind: str | None = None) -> Segments:
     """Dates by the calendar, numbers into ranges, and anything else by its commonest values."""
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        if cells.nunique() <= _MOST_SEGMENTS:
+            return _by_value(cells.astype("category").cat.as_ordered())
+        cells = cells.dt.start_time
     evidence = parse.Evidence([], cells.attrs.get("delimiter"))
     try:
         column = learn_column(cells, kind, Context(evidence, rows=len(cells)))

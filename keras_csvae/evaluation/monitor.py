@@ -16,6 +16,7 @@ from csvae_core.files import PathLike, write_text
 from csvae_core.policy import Policy, as_policy
 from csvae_core.tables.frames import Table, as_frame
 from keras_csvae.estimators import keras_model_of
+from keras_csvae.evaluation.assumptions import NOT_MONEY, cost_basis
 from keras_csvae.evaluation.folds import Fitted
 from keras_csvae.evaluation.monitoring.batch import Batch
 from keras_csvae.evaluation.monitoring.columns import Comparison, Reference
@@ -45,7 +46,7 @@ class Drift:
         checks: reconstruction error, the mix of answers and labels, and cost, now and as expected.
         alerts: one for each change that is both beyond chance and large or costly.
         scores: each class's `distance` from training's scores, and its `p_value`.
-        notes: what could not be checked, or was allowed for.
+        notes: what could not be checked or was allowed for, and whether the costs are not money.
     """
 
     rows: int
@@ -142,7 +143,7 @@ def monitor(
         pd.DataFrame(outcomes.checks, index=["now", "expected"], dtype=float).T,
         alerts + outcomes.alerts,
         pd.DataFrame(scores, index=["distance", "p_value"], dtype=float).T,
-        _notes(batch, comparisons, is_labelled=y is not None),
+        _notes(batch, comparisons, is_labelled=y is not None, knows_answers=shares is not None),
         Evidence.of(batch, findings, outcomes, alerts),
     )
 
@@ -215,7 +216,9 @@ def _column_table(comparisons: Mapping[str, Comparison], findings: list[Finding]
     return frame.fillna({"unknown_words": 0.0, "unknown_words_in_training": 0.0})
 
 
-def _notes(batch: Batch, comparisons: Mapping[str, Comparison], *, is_labelled: bool) -> list[str]:
+def _notes(
+    batch: Batch, comparisons: Mapping[str, Comparison], *, is_labelled: bool, knows_answers: bool
+) -> list[str]:
     model, notes = batch.model, []
     unknown = [
         name
@@ -237,6 +240,14 @@ def _notes(batch: Batch, comparisons: Mapping[str, Comparison], *, is_labelled: 
             f"Time has moved on in {listing(later)}, as expected. The model knows less of later "
             "dates, so scores and answers were judged as if the dates were training's."
         )
-    if is_labelled and not model.settings.calibrate:
-        notes.append("The model is not calibrated, so the cost that it expects was not judged.")
+    if not knows_answers:
+        notes.append(
+            "A policy was given after training, so the shares of answers were not judged. Once it "
+            "is the model's own, model.calibrate(x, y) adds that check."
+        )
+    if not model.settings.calibrate:
+        unjudged = "its scores and the cost that it expects" if is_labelled else "its scores"
+        notes.append(f"The model is not calibrated, so {unjudged} were not judged.")
+    if caveat := NOT_MONEY.get(cost_basis(batch.pricing, model.class_totals)):
+        notes.append(caveat)
     return notes

@@ -6,28 +6,21 @@ import numpy as np
 
 from csvae_core.errors import listing
 from csvae_core.tables.labels import class_indices
-from keras_csvae.evaluation.assumptions import Basis
+from keras_csvae.evaluation.assumptions import NOT_MONEY, Basis, policy_remarks
 from keras_csvae.evaluation.wording import figure_text, percent_text, range_text
 from keras_csvae.models.summary import FEW_ROWS, class_sizes, neglected_classes
 
 if TYPE_CHECKING:
     from keras_csvae.evaluation.report import Report
 
-_CAVEATS = {
-    Basis.BALANCED: "These are the default costs, so no figure here is money. They weigh each "
-    "class's mistakes by its rarity, so that all classes count equally. Real costs give other "
-    "decisions and another saving.",
-    Basis.EQUAL: "Every mistake counts as 1, so no figure here is money. Real costs give other "
-    "decisions and another saving.",
-    Basis.LEVELS: "The costs come from the levels low, medium and high, so no figure here is "
-    "money. Real costs give other decisions and another saving.",
-}
 _ERRORS = {Basis.BALANCED: "weighted error", Basis.EQUAL: "error"}
 _DECISIVE_ROWS, _OTHER_MIX = 5, 1.5
 
 
 def caveat(report: "Report") -> str:
-    return _CAVEATS.get(report.basis, "")
+    if report.basis is Basis.GIVEN:
+        return ""
+    return f"{NOT_MONEY[report.basis]} Real costs give other decisions and another saving."
 
 
 def title(report: "Report") -> tuple[str, str]:
@@ -99,10 +92,7 @@ def remarks(report: "Report") -> list[str]:
     """What the table of costs leaves unsaid."""
     policy = report.policy
     said = ["A negative cost is a gain."] * report.has_gains
-    said += ["Costs differ from row to row; these are their means."] * (len(policy.terms[0]) > 1)
-    if policy.columns:
-        said.append(f"Each row has its own {listing(policy.columns)}.")
-    said += policy.remarks()
+    said += policy_remarks(policy)
     if policy.capacity and policy.per is None:
         said.append("A batch is the whole table.")
     if report.judge.is_reweighted:

@@ -97,6 +97,8 @@ def segments(report: "Report") -> list[Section]:
         "a share of them, and false alarms a share of the other rows. A calibration gap above 0 "
         "means more cases than the model expects."
     )
+    if report.policy.actions:
+        text += " A row that gets another action is neither a miss nor a false alarm."
     return [
         Section(f"By {column}", "" if place else text, [table])
         for place, (column, table) in enumerate(readable(report.segments).items())

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import special
 
 from csvae_core.errors import listing
+from keras_csvae.evaluation.assumptions import policy_remarks
 from keras_csvae.evaluation.monitoring.batch import Batch, Effect
 from keras_csvae.evaluation.monitoring.findings import (
     SUBJECTS,
@@ -80,9 +81,6 @@ class Evidence:
             )
             for name, shift in sorted(outcomes.scores.items(), key=lambda own: -own[1].surprise)
         ]
-        remarks = batch.policy.remarks()
-        if batch.pricing.is_per_row:
-            remarks.append("The costs differ by row; these are their means.")
         return cls(
             date.today(),
             alerts,
@@ -92,7 +90,7 @@ class Evidence:
             columns,
             scores[:_MOST_SCORES],
             batch.pricing.to_frame(),
-            remarks,
+            policy_remarks(batch.pricing),
         )
 
 
