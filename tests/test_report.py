@@ -53,6 +53,12 @@ def test_a_capacity_per_an_arrays_first_column_is_not_said_to_be_for_the_batch()
     assert policy.remarks() == ["At most 3 of the rows per 0 get 'fraud'."]
 
 
+def test_counts_that_are_weighted_are_said_to_be():
+    x, y = claims()
+    assert "by their weights" in str(score(Knows(), x, y, sample_weight=np.arange(len(y))))
+    assert "by their weights" not in str(score(Knows(), x, y))
+
+
 def test_a_policy_is_shown_whole():
     costs = FLAT | {"fraud": {"ok": "0.75 * amount + 5"}}
     policy = Policy(costs, actions={"review": 0.5}, capacity={"review": 3}, per="at")

@@ -248,6 +248,11 @@ def _notes(
     if not model.settings.calibrate:
         unjudged = "its scores and the cost that it expects" if is_labelled else "its scores"
         notes.append(f"The model is not calibrated, so {unjudged} were not judged.")
+    elif "oof_log_loss" not in (model.training_summary or {}):
+        notes.append(
+            "The model was calibrated on rows that it had trained on, so its scores were not "
+            "judged. Call model.calibrate(x, y) with held-out rows."
+        )
     if caveat := NOT_MONEY.get(cost_basis(batch.pricing, model.class_totals)):
         notes.append(caveat)
     return notes

@@ -97,6 +97,8 @@ def remarks(report: "Report") -> list[str]:
         said.append("A batch is the whole table.")
     if report.judge.is_reweighted:
         said.append("Rows are weighed to that mix, so counts of rows are estimates.")
+    elif (report.outcomes.weights != 1).any():
+        said.append("Rows count by their weights, except in the size of a segment.")
     return said
 
 
