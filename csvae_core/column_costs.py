@@ -11,14 +11,14 @@ import pandas as pd
 
 from csvae_core.columns.numbers import Numeric
 from csvae_core.costs import LEVELS
-from csvae_core.errors import InputError, listing
+from csvae_core.errors import InputError, listing, warn
 from csvae_core.schema import Schema
 from csvae_core.tables import parse
 from csvae_core.tables.dates import looks_like_date
 from csvae_core.tables.frames import Table, as_frame, find_columns
 from csvae_core.tables.text import find_names, fold
 
-_NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?|\.\d+"
+_NUMBER = r"\d+(?:\.\d+|,\d\d?)?(?:e[-+]?\d+)?|\.\d+"  # 1,500 could be either.
 _FORMULA = re.compile(
     rf"(?P<minus>-)?\s*(?:(?P<before>{_NUMBER})\s*\*\s*)?"
     r"(?:`(?P<quoted>.+)`|(?P<name>.+?))"
@@ -56,13 +56,18 @@ def _parsed(text: str) -> ColumnCost | None:
     found = _FORMULA.fullmatch(text)
     if is_number or fold(text) in LEVELS or not found:
         return None
-    factor = float(found["before"] or 1) * float(found["after"] or 1)
-    constant = float(f"{found['sign']}{found['constant']}") if found["sign"] else 0.0
+    before, after, constant = (
+        float((found[part] or missing).replace(",", "."))
+        for part, missing in (("before", "1"), ("after", "1"), ("constant", "0"))
+    )
+    factor, constant = before * after, -constant if found["sign"] == "-" else constant
     column = found["quoted"] or found["name"]
     return ColumnCost(text, column, -factor if found["minus"] else factor, constant)
 
 
-def read_amounts(x: Table, costs: Sequence[ColumnCost], schema: Schema | None) -> np.ndarray:
+def read_amounts(
+    x: Table, costs: Sequence[ColumnCost], schema: Schema | None, *, fill: bool
+) -> np.ndarray:
     """The costs' distinct columns, [rows, columns]. One that a model reads is read as it does."""
     names = list(dict.fromkeys(cost.column for cost in costs))
     if isinstance(x, Mapping):  # One row, as a service is given it.
@@ -75,7 +80,9 @@ def read_amounts(x: Table, costs: Sequence[ColumnCost], schema: Schema | None) -
     known = schema.numeric if schema else []
     own = [None if at is None else known[at] for at in find_names(names, [c.name for c in known])]
     evidence = parse.Evidence(columns, frame.attrs.get("delimiter"))
-    return np.column_stack([_amounts(*pair, evidence) for pair in zip(columns, own, strict=True)])
+    return np.column_stack(
+        [_amounts(*pair, evidence, fill) for pair in zip(columns, own, strict=True)]
+    )
 
 
 def _check_names(costs: Sequence[ColumnCost], offered: list[Hashable]) -> None:
@@ -94,8 +101,19 @@ def _check_names(costs: Sequence[ColumnCost], offered: list[Hashable]) -> None:
             )
 
 
-def _amounts(cells: pd.Series, column: Numeric | None, evidence: parse.Evidence) -> np.ndarray:
+def _amounts(
+    cells: pd.Series, column: Numeric | None, evidence: parse.Evidence, fill: bool
+) -> np.ndarray:
+    if cells.dtype.kind == "M" or (column and column.kind == "date"):
+        raise InputError(f"Column {cells.name!r} holds dates, so it cannot be a cost.")
     values = column.encode(cells, evidence) if column else parse.numbers(cells, evidence.mark)
+    if fill and not (is_known := np.isfinite(values)).all():
+        typical = np.median(values[is_known]) if is_known.any() else 0.0
+        warn(
+            f"Column {cells.name!r} gives no cost in {np.sum(~is_known):,} rows, which could not "
+            f"be decided. Here they count as {typical:g}."
+        )
+        return np.where(is_known, values, typical)
     if not np.isfinite(values).all():
         raise InputError(
             f"Column {cells.name!r}, row {cells.index[np.isfinite(values).argmin()]}, has no "

@@ -125,12 +125,20 @@ class Policy:
         """`for_table`, but leaving any Series in its order."""
         if not self.columns and self.per is None:
             return self
-        groups = None if self.per is None else read_groups(x, self.group_columns)
-        return self.with_amounts(self.amounts(x, schema), groups)
+        return self.with_amounts(self.amounts(x, schema), self.groups_in(x))
 
-    def amounts(self, x: Table, schema: Schema | None = None) -> np.ndarray | None:
-        """A table's `columns`, [rows, columns]; None if no cost names one."""
-        return read_amounts(x, self._column_costs, schema) if self.columns else None
+    def groups_in(self, x: Table) -> np.ndarray | None:
+        return None if self.per is None else read_groups(x, self.group_columns)
+
+    def amounts(
+        self, x: Table, schema: Schema | None = None, *, fill: bool = False
+    ) -> np.ndarray | None:
+        """A table's `columns`, [rows, columns]; None if no cost names one.
+
+        Args:
+            fill: give a blank its column's median, with a warning, in place of refusing it.
+        """
+        return read_amounts(x, self._column_costs, schema, fill=fill) if self.columns else None
 
     def with_amounts(
         self, amounts: np.ndarray | None, groups: np.ndarray | None = None
@@ -432,7 +440,8 @@ class Policy:
 
     def remarks(self) -> list[str]:
         """A sentence for each capacity and prevalence."""
-        per = f"per {listing(self.group_columns)}" if self.group_columns else "of a batch"
+        groups = self.group_columns
+        per = f"of each day or value of {listing(groups)}" if groups else "of a batch"
         bound = "Exactly" if self.fill else "At most"
         limits = [
             f"{bound} {f'{100 * limit:g}%' if isinstance(limit, float) else f'{limit:,}'} of the "

@@ -65,7 +65,7 @@ def policy_arguments(grid: pd.DataFrame, alpha: float, low: float) -> dict[str, 
 
 
 def limit_from(cell: object, what: str) -> float:
-    """A count such as 100, or a share such as 0.05 or 5%."""
+    """A count such as 100 or 1.00, or a share such as 0.05 or 5%."""
     text = as_text(cell).strip()
     readings = {parse.number(text, mark) for mark in ".,"} - {None}
     if len(readings) > 1:
@@ -76,7 +76,7 @@ def limit_from(cell: object, what: str) -> float:
     value = next(iter(readings), None)
     if value is None or not np.isfinite(value):
         raise InputError(f"{what} needs a number, not {text!r}.")
-    return int(text) if text.isdecimal() else value
+    return int(value) if value.is_integer() and "%" not in text else value
 
 
 def _is_formula(cell: object) -> bool:

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from csvae_core.errors import InputError
+from csvae_core.errors import DataWarning, InputError
+from csvae_core.schema import Schema
 from csvae_core.tables.read import read_table
 from tests.cells import days, frame_of, learned, outcome, values
 
@@ -85,3 +86,11 @@ def test_a_short_year_at_the_end_needs_no_option():
         cells = moments.strftime(spelling)
         for schema in (learned(cells), learned(moments)):
             assert values(schema, cells, ",").tolist() == days(*moments)
+
+
+def test_times_with_a_zone_are_named_if_training_had_none():
+    times = pd.Series(pd.date_range("2024-06-01", periods=50, freq="7h"), name="when")
+    schema = Schema.infer(times.to_frame())
+    for rows in (1, 50):
+        with pytest.warns(DataWarning, match="'when' has a time zone"):
+            schema.encode(times[:rows].dt.tz_localize("Europe/Berlin").to_frame())

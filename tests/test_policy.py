@@ -18,6 +18,7 @@ from keras_csvae import (
     Scorer,
     export,
     load_model,
+    monitor,
     preview_costs,
 )
 from tests.helpers import COSTS, SMALL, mixed_table
@@ -74,6 +75,7 @@ def test_a_cost_is_read_from_its_column():
         (None, "amount", "reads 'amount', so it needs the rows"),
         ({"sum": [1]}, "amount", "no column 'amount'"),
         ({"amount": [np.nan]}, "amount", "Column 'amount', row 0, has no cost"),
+        ({"when": pd.to_datetime(["2024-01-01"])}, "0,5 * when", "'when' holds dates"),
         ({"loss - 2": [1], "loss": [1]}, "loss - 2", "both a column and a formula"),
     ],
 )
@@ -115,7 +117,7 @@ def test_groups_are_decided_as_batches_of_their_own(seed, fill):
     [
         "true,ok,fraud,action review,prevalence\nok,0,5.5,2,\nfraud,amount,0,2,0.5%\n"
         "capacity per day,,,50,\n",
-        ";Fraud;OK;Action: review;Prevalence;why\nCapacity per day;;;50;;\n"
+        ";Fraud;OK;Action: review;Prevalence;why\nCapacity per day;;;50,00;;\n"
         "ok;5,5;;2;;a call\nfraud;;amount;2;0,005;\n",
     ],
 )
@@ -184,6 +186,13 @@ def test_the_costs_that_a_model_reports_are_its_policys(model):
     assert preview_costs(model.policy, labels, frame).loc["ok", "constant_cost"] == pytest.approx(
         table[np.arange(len(frame)), classes, 1].mean()
     )
+
+
+def test_a_feed_that_lost_its_costs_can_still_be_monitored(model):
+    frame, _ = claims(seed=1)
+    with pytest.warns(DataWarning, match="'amount' gives no cost in 300 rows"):
+        drift = monitor(model, frame.assign(amount=frame["amount"][::2]))
+    assert "'amount'" in " ".join(drift.alerts)
 
 
 def test_a_policy_may_be_assigned_but_not_one_for_a_single_batch(model, tmp_path):
@@ -258,8 +267,13 @@ def test_options_give_a_command_its_policy(tmp_path, command):
     status, _, said = command(
         "fit", data, "--target", "label", *options, "-o", tmp_path / "m.keras"
     )
-    assert status == 0 and "At most 2% of the rows per 'day' get 'review'." in said
+    assert (
+        status == 0 and "At most 2% of the rows of each day or value of 'day' get 'review'." in said
+    )
     policy = load_model(tmp_path / "m.keras").policy
     assert policy.to_frame().loc["fraud"].tolist() == [0, "amount", 1, "0.5 * fee"]
     assert policy.but(capacity={}).per is None
+    more = ["--action", "call", "9", "--capacity", "fraud", "1", "-o", tmp_path / "m.onnx"]
+    assert command("export", tmp_path / "m.keras", *more)[0] == 0
+    assert Scorer(tmp_path / "m.onnx").policy.capacity == {"review": 0.02, "fraud": 1}
     assert isinstance(CSVAE(Policy(COSTS)).costs, CostMatrix)

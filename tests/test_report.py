@@ -50,7 +50,7 @@ def test_a_fitted_model_remembers_that_its_costs_were_the_default(fitted, table,
 
 def test_a_capacity_per_an_arrays_first_column_is_not_said_to_be_for_the_batch():
     policy = Policy(FLAT, capacity={"fraud": 3}, per=0)
-    assert policy.remarks() == ["At most 3 of the rows per 0 get 'fraud'."]
+    assert policy.remarks() == ["At most 3 of the rows of each day or value of 0 get 'fraud'."]
 
 
 def test_counts_that_are_weighted_are_said_to_be():

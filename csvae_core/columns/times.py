@@ -165,12 +165,26 @@ class Date(Timed):
     def has_times(self) -> bool:
         return self.step != "D"
 
+    @property
+    def _lacks_zone(self) -> bool:
+        return self.zone is None and self.has_times
+
+    def _needs_no_warning(self, cell: pd.Timestamp) -> bool:
+        if cell.tz is None:
+            return self.zone in (None, "UTC")
+        return not (self._lacks_zone and cell.utcoffset())
+
     def encode(self, cells: pd.Series, evidence: Evidence | None = None) -> np.ndarray:
         from_file = bool(evidence and evidence.delimiter)
         if self.zone not in (None, "UTC") and cells.dtype.kind == "M" and not _zone_of(cells):
             warn(
                 f"Column {cells.name!r} has no time zone, so it is read as UTC, but training's was "
                 f"in {self.zone}. If these are local times, use .dt.tz_localize({self.zone!r})."
+            )
+        if self._lacks_zone and _zone_of(cells) not in (None, "UTC"):
+            warn(
+                f"Column {cells.name!r} has a time zone, so it is read in UTC, but training's had "
+                "none. If those were local times, use .dt.tz_localize(None)."
             )
         calendar = Calendar(self.day_first, self.last_year, self.year_first)
         return calendar.read(cells, from_file=from_file)
@@ -186,7 +200,7 @@ class Date(Timed):
             return (cell - _EPOCH.date()) / _DAY
         if type(cell) is datetime:
             cell = pd.Timestamp(cell)
-        if isinstance(cell, pd.Timestamp) and (cell.tz or self.zone in (None, "UTC")):
+        if isinstance(cell, pd.Timestamp) and self._needs_no_warning(cell):
             return int(cell.asm8.view("i8")) / _TICKS_A_DAY[cell.unit]
         return super().encode_cell(cell)
 

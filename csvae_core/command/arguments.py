@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from csvae_core.policy import Policy
 from csvae_core.policy_file import limit_from
 from csvae_core.tables.labels import class_indices
 from csvae_core.tables.read import TableFile
+from csvae_core.tables.text import find_names
 from csvae_core.tables.write import writer_for
 
 # A model or a page written under such a name is a slip, and would replace a table or a model.
@@ -92,12 +94,20 @@ def with_options(policy: Policy, arguments: Namespace) -> Policy:
     )
     return policy.but(
         costs=_with_row_costs(policy, arguments.row_cost) if arguments.row_cost else None,
-        actions=dict(arguments.action) or None,
-        capacity=capacity or None,
+        actions=_updated(policy.actions, dict(arguments.action)),
+        capacity=_updated(policy.capacity, capacity),
         per=arguments.per or None,
         fill=arguments.fill or None,
         prevalence=prevalence or None,
     )
+
+
+def _updated(old: Mapping[Any, Any] | None, new: Mapping[str, Any]) -> dict[Any, Any] | None:
+    """An option speaks of one answer, and leaves the others as they were."""
+    old = old or {}
+    replaced = find_names(new, list(old))
+    kept = {name: old[name] for place, name in enumerate(old) if place not in replaced}
+    return {**kept, **new} if new else None
 
 
 def _with_row_costs(policy: Policy, row_costs: list[list[str]]) -> dict[Any, dict[Any, Any]]:

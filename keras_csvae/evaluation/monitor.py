@@ -14,6 +14,7 @@ from csvae_core.costs import Costs
 from csvae_core.errors import InputError, listing
 from csvae_core.files import PathLike, write_text
 from csvae_core.policy import Policy, as_policy
+from csvae_core.tables.align import row_index
 from csvae_core.tables.frames import Table, as_frame
 from keras_csvae.estimators import keras_model_of
 from keras_csvae.evaluation.assumptions import NOT_MONEY, cost_basis
@@ -154,8 +155,12 @@ def _batch(model: TableClassifier, x: Table, y: Any, costs: Costs | Policy | Non
         policy = pricing = as_policy(costs).for_classes(model.classes, model.class_totals)
         policy.check()
     rows = schema.encode(x) if y is None else Chunk.of(x, y).encode(schema, model.classes)
-    policy, pricing = policy.for_table(x, schema), pricing.for_table(x, schema)
-    return Batch(model, rows, policy, pricing, pricing.amounts(x, schema))
+    amounts = pricing.amounts(x, schema, fill=True)  # Blank costs are a fault to be reported.
+    policy, pricing = (
+        own.for_rows(row_index(x)).with_amounts(amounts, own.groups_in(x))
+        for own in (policy, pricing)
+    )
+    return Batch(model, rows, policy, pricing, amounts)
 
 
 def _profiles(batch: Batch, trained: int) -> tuple[Profile, Profile]:

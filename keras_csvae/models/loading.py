@@ -18,6 +18,8 @@ def load_model(path: PathLike, *, compile: bool = True) -> TableClassifier:
     """`keras.saving.load_model` in safe mode, with one clear line for a file that is not ours."""
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}.")
+    if Path(path).suffix.lower() == ".onnx":
+        raise InputError(f"{path} is an exported file. This needs the .keras file that it is from.")
     try:
         with zipfile.ZipFile(path) as archive:
             saved = json.loads(archive.read("config.json"))

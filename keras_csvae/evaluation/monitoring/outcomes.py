@@ -102,7 +102,8 @@ class Outcomes:
         if usual is not None:
             moved = _is_large(now, usual) & _is_large(alike, usual)
             moved &= self._differ(alike, len(comparable), usual)
-            self._alert_of_shares(answers[moved], now[moved], usual[moved], "answer", "in training")
+            source = "in training" + ", both before any capacity" * bool(batch.policy.capacity)
+            self._alert_of_shares(answers[moved], now[moved], usual[moved], "answer", source)
 
     def check_classes(self) -> None:
         batch, classes = self.batch, self.batch.model.classes
