@@ -288,7 +288,7 @@ def test_costs_are_an_input_only_if_asked_for_and_then_required(
 
 def with_card(content, **changes):
     model = onnx.load_from_string(content)
-    [entry] = model.metadata_props
+    [entry] = [entry for entry in model.metadata_props if entry.key == "keras_csvae"]
     entry.value = json.dumps(json.loads(entry.value) | changes)
     return model.SerializeToString()
 

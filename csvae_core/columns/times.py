@@ -233,7 +233,7 @@ class Date(Timed):
 
 def _zone_of(cells: pd.Series) -> str | None:
     """A name by which pandas finds the column's time zone again, or else UTC."""
-    if not _holds_times(cells) or cells.dt.tz is None:
+    if cells.dtype.kind != "M" or not _holds_times(cells) or cells.dt.tz is None:
         return None
     zone = cells.dt.tz
     if isinstance(zone, timezone):  # Its own name, if it has one, may be any text.
