@@ -66,7 +66,7 @@ def _parsed(text: str) -> ColumnCost | None:
 
 
 def read_amounts(
-    x: Table, costs: Sequence[ColumnCost], schema: Schema | None, *, fill: bool
+    x: Table, costs: Sequence[ColumnCost], schema: Schema | None, *, fill: bool = False
 ) -> np.ndarray:
     """The costs' distinct columns, [rows, columns]. One that a model reads is read as it does."""
     names = list(dict.fromkeys(cost.column for cost in costs))

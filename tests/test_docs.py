@@ -90,14 +90,18 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
 def test_the_documented_kind_of_column_works_everywhere(monkeypatch, tmp_path):
     names = {"__name__": __name__}
     exec(blocks(ROOT / "docs" / "code.md", "python")[0], names)
-    monkeypatch.setattr(columns, "KINDS", {"clock": names["Clock"]} | columns.KINDS)
+    kinds = {"clock": names["Clock"]} | columns.KINDS
+    for module in ("columns", "card"):
+        monkeypatch.setattr(f"csvae_core.{module}.KINDS", kinds)
     X, y = mixed_table(300)
     X["at"] = [f"{3 if label == 'fraud' else 14:02}:{n % 60:02}" for n, label in enumerate(y)]
     keras_csvae.CSVAEClassifier(**SMALL).fit(X, y).model_.save(tmp_path / "m.keras")
     model = keras_csvae.load_model(tmp_path / "m.keras")
     assert model.schema.describe().loc["at", "kind"] == "clock"
     assert set(model.generate("fraud", 20)["at"].str[:3]) == {"03:"}
-    assert keras_csvae.export.to_onnx(model, tmp_path / "m.onnx").largest_difference < 1e-5
+    for inputs in ("packed", "columns"):
+        path = keras_csvae.export.to_onnx(model, tmp_path / "m.onnx", inputs=inputs).path
+        assert keras_csvae.Scorer(path).decide(X).tolist() == model.decide(X).tolist()
 
 
 def test_the_commands_in_the_docs_parse():

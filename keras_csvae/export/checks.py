@@ -17,9 +17,8 @@ from csvae_core.files import PathLike
 from csvae_core.scorer import Scorer
 from csvae_core.tables.rows import Rows
 from csvae_core.tables.text import as_text
-from keras_csvae.export.column_inputs import feed_of
 from keras_csvae.export.graphs import Graph
-from keras_csvae.export.probes import packed_feed, probe_frame
+from keras_csvae.export.probes import columns_feed, packed_feed, probe_frame
 from keras_csvae.layers.calendar import dates_of
 
 Arrays = dict[str, np.ndarray]
@@ -52,7 +51,7 @@ def check(
         frame = probe_frame(graph, random)
         rows = graph.model.schema.encode(frame)
         if graph.columns:
-            feed = feed_of(graph.columns, frame.rename(columns=as_text))
+            feed = columns_feed(graph, frame)
         else:
             feed = packed_feed(graph, Card.read(graph.describe()), frame)
         if graph.part == "encoder":

@@ -7,11 +7,12 @@ import pandas as pd
 
 from csvae_core.card import Card
 from csvae_core.columns.categories import Category, Code
-from csvae_core.columns.numbers import Numeric
+from csvae_core.columns.numbers import Boolean, Number, Numeric
 from csvae_core.columns.spans import REAL_DAYS
 from csvae_core.columns.texts import FIRST_WORD, Text
 from csvae_core.columns.times import Date, Timed
 from csvae_core.tables.text import as_text, find_names, unpadded
+from keras_csvae.export.column_inputs import feed_of
 from keras_csvae.export.graphs import Graph
 from keras_csvae.layers.calendar import dates_of
 
@@ -51,14 +52,25 @@ def probe_frame(graph: Graph, random: np.random.Generator) -> pd.DataFrame:
 
 
 def _typed(column: Numeric, values: np.ndarray) -> pd.Series:
-    if not isinstance(column, Timed):
+    if isinstance(column, Number | Boolean):
         return pd.Series(values)
+    if not isinstance(column, Timed):  # Only it knows how its cells are written.
+        return column.decode(values)
     low, high = (_STAND_INS[0], _STAND_INS[-1]) if isinstance(column, Date) else (-1e5, 1e5)
     days = np.where(np.isfinite(values), values.clip(low, high), np.nan)
     lengths = pd.Series((days * 86_400e6).round().astype("timedelta64[us]"))
     if not isinstance(column, Date):
         return lengths
     return (lengths + np.datetime64(0, "us")).dt.tz_localize("UTC")
+
+
+def columns_feed(graph: Graph, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The frame as a file with an input for each column takes it."""
+    named = frame.rename(columns=as_text)
+    for column in graph.card.schema.numeric:
+        if not isinstance(column, Number | Boolean | Timed):  # A file takes another kind encoded.
+            named[column.name] = column.encode(named[column.name])
+    return feed_of(graph.columns, named)
 
 
 def packed_feed(graph: Graph, card: Card, frame: pd.DataFrame) -> dict[str, np.ndarray]:
