@@ -61,7 +61,11 @@ class DenseStack:
         """Whether it is the whole model; a subclass may do more."""
         if any(layer.activation not in _ACTIVATIONS for layer in self.layers):
             return False
-        return np.allclose(_softmax(self.forward(self.embed(rows))[1]), probabilities, atol=1e-4)
+        return np.allclose(
+            scipy.special.softmax(self.forward(self.embed(rows))[1], axis=-1),
+            probabilities,
+            atol=1e-4,
+        )
 
 
 class DeepShapley:
@@ -119,7 +123,10 @@ class DeepShapley:
         """Their mean gradient along each line, [rows, lines, classes]."""
         own = np.eye(logits.shape[1])[labels][:, None]
         rivals = (
-            weight * _softmax(np.where(own, -np.inf, t * logits[:, None] + (1 - t) * self._logits))
+            weight
+            * scipy.special.softmax(
+                np.where(own, -np.inf, t * logits[:, None] + (1 - t) * self._logits), axis=-1
+            )
             for t, weight in zip(*_ALONG, strict=True)
         )
         return np.asarray(own - sum(rivals))
@@ -134,8 +141,3 @@ def _secants(
     run += np.float32(1e-30)
     rise /= run
     return np.asarray(rise)
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
