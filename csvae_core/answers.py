@@ -44,7 +44,7 @@ def decisions(
     predict: Callable[[Table], np.ndarray], policy: Policy, schema: Schema, x: Any
 ) -> np.ndarray:
     """Each row's answer, for a table or a stream. A capacity is shared by all of its batches."""
-    if not is_stream(x) or not (policy.columns or policy.per):
+    if not is_stream(x) or not (policy.columns or policy.group_columns):
         return policy.for_table(x, schema).decide(predict(x))
     parts = [(policy.for_table(frame, schema), predict(frame)) for frame in frames(x)]
     expected = np.concatenate([own.expected_costs(found) for own, found in parts])
@@ -124,7 +124,7 @@ def _classes_behind(
 
 def _with_both(features: pd.DataFrame, table: pd.DataFrame, policy: Policy) -> pd.DataFrame:
     """In a file with no header, a policy may name a column as training did or by its number."""
-    if features is table or not (policy.columns or policy.per):
+    if features is table or not (policy.columns or policy.group_columns):
         return table
     return features.join(table.drop(columns=features.columns, errors="ignore"))
 

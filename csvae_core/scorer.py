@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from csvae_core.answers import Batch, answer_frames, decisions
 from csvae_core.card import INNER, METADATA_KEY, Card
 from csvae_core.chunks import LabelledFile, frames
+from csvae_core.cores import cores
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number, listing
 from csvae_core.files import PathLike
@@ -186,7 +187,7 @@ class Scorer:
                 piece = slice(start, start + _PIECE_ROWS)
                 probabilities[piece] = self._run(rows[piece])
 
-        starts, threads = range(0, len(rows), _PIECE_ROWS), self._threads or _cores()
+        starts, threads = range(0, len(rows), _PIECE_ROWS), self._threads or cores()
         size = min(_PIECES_A_TASK, 1 + (len(starts) - 1) // threads)
         if size >= len(starts) or threads == 1:
             run(starts)
@@ -206,7 +207,3 @@ def _readable(x: Table | PathLike) -> Any:
 
 def _has_one_row(x: pd.DataFrame | np.ndarray | list[object]) -> bool:
     return len(x) == 1 if isinstance(x, list) else x.shape[:1] == (1,)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

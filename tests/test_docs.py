@@ -27,6 +27,7 @@ SCRIPTS = {
 # Imports run down this list and never up.
 LAYERS = [
     "csvae_core.terminal",
+    "csvae_core.cores",
     *(f"csvae_core.{name}" for name in ("errors", "files", "progress", "tables", "columns")),
     "csvae_core.interrupts",
     *(

@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -10,12 +9,12 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-import joblib
 import keras
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from csvae_core import interrupts
+from csvae_core.cores import cores as cores
 from keras_csvae import internals
 from keras_csvae.engine import forks
 
@@ -193,13 +192,3 @@ def accelerator_bytes() -> int:
     if not tf.config.list_logical_devices("GPU"):
         return 0
     return 8 * 2**30  # TensorFlow does not report a card's size; few have less.
-
-
-def cores() -> int:
-    limit = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in its workers.
-    return max(1, min(_cpu_count(), int(limit))) if limit.isdecimal() else _cpu_count()
-
-
-@cache
-def _cpu_count() -> int:
-    return int(joblib.cpu_count())
