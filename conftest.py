@@ -1,10 +1,30 @@
-"""Settings that must be in place before TensorFlow or onnxruntime is imported."""
+"""Settings that must be in place before NumPy, TensorFlow or onnxruntime is imported."""
 
+import gc
 import os
 from importlib.util import find_spec
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+# Most of a small fit is XLA compiling, which these flags make three times as quick. The code runs
+# more slowly and rounds differently, so some tests start a process with `helpers.AS_SHIPPED`.
+QUICK_COMPILING = (
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
+)
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
+
+# Every core has a worker, so a thread that spins while it waits takes another test's time.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # Looking for doctests imports every module, and these need an extra.
 collect_ignore = [] if find_spec("mlflow") else ["keras_csvae/mlflow"]
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from searching all that was imported, again and again."""
+    gc.freeze()
