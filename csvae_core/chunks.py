@@ -1,7 +1,7 @@
 """Labelled rows as the user gave them: all at once, or in a stream of batches."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from csvae_core.schema import Schema
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame, take_column
 from csvae_core.tables.labels import as_labels, as_weights, class_indices, typed_labels
+from csvae_core.tables.paths import is_files
 from csvae_core.tables.read import BATCH_CELLS, TableFile
 from csvae_core.tables.rows import Rows
 
@@ -73,29 +74,40 @@ class Chunk:
 
 
 class LabelledFile:
-    """A table file and its target column, to pass as `x` when the table may not fit in memory.
+    """A table on disk and its target column, to pass as `x` when it may not fit in memory.
 
-    `predict` needs no target. The options are those of `read_table`.
+    `predict` needs no target. The path, which may stand for several files, and the options are
+    those of `read_table`.
     """
 
     def __init__(
-        self, path: PathLike | TableFile, target: str | None = None, **options: Any
+        self,
+        path: PathLike | Iterable[PathLike] | TableFile,
+        target: str | None = None,
+        **options: Any,
     ) -> None:
         self.file = path if isinstance(path, TableFile) else TableFile(path, **options)
         self.target = target
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         for frame in self.file.frames():
-            if self.target is None:
-                yield (frame,)
-            else:
-                features, target = take_column(frame, self.target)
-                yield features, typed_labels(target)
+            features, labels = self._split(frame)
+            yield (features,) if labels is None else (features, labels)
+
+    def read(self) -> tuple[pd.DataFrame, pd.Series | None]:
+        """All the rows at once: their features, and their labels if there is a target."""
+        return self._split(self.file.read())
+
+    def _split(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series | None]:
+        if self.target is None:
+            return frame, None
+        features, target = take_column(frame, self.target)
+        return features, typed_labels(target)
 
 
 def is_stream(x: Any) -> bool:
-    """Whether `x` yields batches: a tf.data.Dataset, a PyDataset, a generator or a file."""
-    return isinstance(x, Iterator | LabelledFile) or is_dataset(x)
+    """Whether `x` yields batches: a tf.data.Dataset, a PyDataset, a generator or files."""
+    return isinstance(x, Iterator | LabelledFile) or is_files(x) or is_dataset(x)
 
 
 def is_dataset(x: object) -> bool:
@@ -105,7 +117,9 @@ def is_dataset(x: object) -> bool:
 
 def batches(x: Any, steps: int | None = None) -> Iterator[tuple[Any, ...]]:
     """One pass over a stream, or its first `steps` batches, as (x,), (x, y) or (x, y, weights)."""
-    if hasattr(x, "as_numpy_iterator"):
+    if is_files(x):
+        x = LabelledFile(x)
+    elif hasattr(x, "as_numpy_iterator"):
         if steps is None and x.cardinality() == -1:
             raise InputError("The dataset repeats for ever. Say how many steps to take from it.")
         x = x.as_numpy_iterator()
@@ -117,6 +131,8 @@ def batches(x: Any, steps: int | None = None) -> Iterator[tuple[Any, ...]]:
 
 def chunk_reader(x: Any, classes: Any, steps: int | None = None) -> Callable[[], Iterator[Chunk]]:
     """A function that reads a labelled stream from its start, in chunks of a useful size."""
+    if is_files(x) or (isinstance(x, LabelledFile) and x.target is None):
+        raise InputError('Name the column of labels, as in LabelledFile(path, "label").')
 
     def read() -> Iterator[Chunk]:
         for merged in _merged(batches(x, steps)):

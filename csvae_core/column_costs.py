@@ -14,6 +14,7 @@ from csvae_core.costs import LEVELS
 from csvae_core.errors import InputError, listing, warn
 from csvae_core.schema import Schema
 from csvae_core.tables import parse
+from csvae_core.tables.cells import row_name
 from csvae_core.tables.dates import looks_like_date
 from csvae_core.tables.frames import Table, as_frame, find_columns
 from csvae_core.tables.text import find_names, fold
@@ -116,7 +117,7 @@ def _amounts(
         return np.where(is_known, values, typical)
     if not np.isfinite(values).all():
         raise InputError(
-            f"Column {cells.name!r}, row {cells.index[np.isfinite(values).argmin()]}, has no "
+            f"Column {cells.name!r}, {row_name(cells, np.isfinite(values).argmin())}, has no "
             "cost. A column that a cost names needs a number in every row."
         )
     return values

@@ -1,6 +1,5 @@
 """Scoring raw rows with an exported ONNX file, without Keras or TensorFlow."""
 
-import os
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,6 +22,7 @@ from csvae_core.onnx_reasons import read_reasons
 from csvae_core.policy import Policy, as_policy
 from csvae_core.reasons import Explainer, explainer_of
 from csvae_core.tables.frames import Table, as_frame, has_names
+from csvae_core.tables.paths import Files, is_files
 from csvae_core.tables.rows import Cells, Rows
 
 _PIECE_ROWS = 512  # Their activations stay in a core's cache.
@@ -32,7 +32,7 @@ _TABLES = (pd.DataFrame, np.ndarray, list)
 
 
 class Scorer:
-    """An exported classifier that takes what `fit` takes, or the path of a table file.
+    """An exported classifier that takes what `fit` takes, or the paths that `read_table` takes.
 
     Cells are read, and decisions made, by the code that the Keras model uses; onnxruntime runs
     the network. It may be shared by threads, and a pickled one needs no file.
@@ -96,20 +96,22 @@ class Scorer:
     def __repr__(self) -> str:
         return f"Scorer({self._name!r})"
 
-    def predict_proba(self, x: Table | PathLike) -> np.ndarray:
+    def predict_proba(self, x: Table | Files) -> np.ndarray:
         """The model's calibrated probabilities, [rows, classes]."""
-        if isinstance(x, dict) or (isinstance(x, _TABLES) and self._card.is_ordered):
+        if isinstance(x, dict) or (
+            isinstance(x, _TABLES) and self._card.is_ordered and not is_files(x)
+        ):
             return self._predict_table(x)
         parts = [self._predict_table(table) for table in self._tables(x)]
         return np.concatenate([np.empty((0, len(self.classes)), np.float32), *parts])
 
-    def decide(self, x: Table | PathLike, costs: Costs | Policy | None = None) -> np.ndarray:
+    def decide(self, x: Table | Files, costs: Costs | Policy | None = None) -> np.ndarray:
         """Each row's answer of least expected cost, by the model's policy or by another."""
-        return decisions(self.predict_proba, self._policy(costs), self.schema, _readable(x))
+        return decisions(self.predict_proba, self._policy(costs), self.schema, x)
 
     def score(
         self,
-        x: Table | PathLike,
+        x: Table | Files,
         costs: Costs | Policy | None = None,
         *,
         keep: Sequence[Hashable] = (),
@@ -125,9 +127,11 @@ class Scorer:
         parts = list(answer_frames(self, batches, self._policy(costs), keep, reasons))
         if not parts:
             raise InputError("The dataset has no rows.")
+        for part in parts:
+            part.attrs.pop("parts", None)  # As `read_table` does.
         if len(parts) == 1:
             return parts[0]
-        return pd.concat(parts, ignore_index=not isinstance(_readable(x), LabelledFile))
+        return pd.concat(parts, ignore_index=not (is_files(x) or isinstance(x, LabelledFile)))
 
     def explain(self, x: Table, label: object, *, reference: Table | None = None) -> pd.DataFrame:
         """What each column adds to the log odds of a class, as the Keras model's `explain`."""
@@ -148,12 +152,12 @@ class Scorer:
         policy = as_policy(self.policy if costs is None else costs)
         return policy.for_classes(self.classes, self.class_totals)
 
-    def _whole(self, x: Table | PathLike) -> Table:
+    def _whole(self, x: Table | Files) -> Table:
         tables = list(self._tables(x))
         return tables[0] if len(tables) == 1 else pd.concat(map(as_frame, tables))
 
-    def _tables(self, x: Table | PathLike) -> Iterator[Table]:
-        for table in frames(_readable(x)):
+    def _tables(self, x: Table | Files) -> Iterator[Table]:
+        for table in frames(x):
             if not self._card.is_ordered and not has_names(as_frame(table)):
                 raise InputError(
                     f"{self._name} has format 1, which does not record the order of the columns. "
@@ -199,10 +203,6 @@ class Scorer:
     def _run(self, rows: Rows) -> np.ndarray:
         probabilities: np.ndarray = self._session.run([_OUTPUT], self._feed(rows))[0]
         return probabilities
-
-
-def _readable(x: Table | PathLike) -> Any:
-    return LabelledFile(x) if isinstance(x, str | os.PathLike) else x
 
 
 def _has_one_row(x: pd.DataFrame | np.ndarray | list[object]) -> bool:

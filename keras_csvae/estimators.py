@@ -22,6 +22,7 @@ from csvae_core.policy import Policy
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.labels import as_labels
+from csvae_core.tables.paths import is_files
 from csvae_core.tables.text import find_names
 from keras_csvae.autologging import logged
 from keras_csvae.engine.feed import Resampler
@@ -48,7 +49,7 @@ def is_array(table: Any) -> bool:
     """Whether a table has no column names, so that scikit-learn's own checks apply to it."""
     is_records = isinstance(table, list) and bool(table) and isinstance(table[0], dict)
     named = isinstance(table, dict | LabelledFile) or hasattr(table, "__arrow_c_stream__")
-    return not (named or is_records or isinstance(table, pd.DataFrame))
+    return not (named or is_records or is_files(table) or isinstance(table, pd.DataFrame))
 
 
 def keras_model_of(fitted: object) -> Any:

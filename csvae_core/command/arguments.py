@@ -16,6 +16,7 @@ from csvae_core.files import check_destination
 from csvae_core.policy import Policy
 from csvae_core.policy_file import limit_from
 from csvae_core.tables.labels import class_indices
+from csvae_core.tables.paths import Listing
 from csvae_core.tables.read import TableFile
 from csvae_core.tables.text import find_names
 from csvae_core.tables.write import writer_for
@@ -40,7 +41,9 @@ def declared_kinds(arguments: Namespace) -> dict[str, str]:
 
 def check_outputs(arguments: Namespace, *names: str) -> None:
     """Before any long work: can the results be written, and would they replace an input?"""
-    inputs = [getattr(arguments, name, None) for name in ("data", "model", "costs")]
+    data = Listing(arguments.data) if getattr(arguments, "data", None) else None
+    inputs = [getattr(arguments, name, None) for name in ("model", "costs")]
+    inputs += map(str, data.paths if data else [])
     taken = {_identity(path) for path in inputs if path and (path == "-" or Path(path).exists())}
     for path in filter(None, (getattr(arguments, name) for name in names)):
         if path == "-":
@@ -49,6 +52,10 @@ def check_outputs(arguments: Namespace, *names: str) -> None:
         if _identity(path) in taken:
             raise InputError(
                 f"{path} is already an input or output of this command. Choose another name."
+            )
+        if data and data.would_include(path):
+            raise InputError(
+                f"{path} would be read as a part of {data.name} the next time. Write it elsewhere."
             )
         if target.exists() and not target.stat().st_mode & stat.S_IWUSR:
             raise InputError(f"{path} is read-only. Choose another name.")

@@ -11,10 +11,10 @@ from csvae_core.terminal import show
 
 
 def costs(arguments: Namespace) -> None:
-    if (arguments.data is None) != (arguments.target is None):
+    if bool(arguments.data) != (arguments.target is not None):
         raise InputError("Give DATA and --target together, or neither.")
     frame, labels = None, None
-    if arguments.data is not None:
+    if arguments.data:
         frame, target = take_column(data_file(arguments).read(), arguments.target)
         labels = typed_labels(target)
     policy = read_costs(arguments)

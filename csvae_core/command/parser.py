@@ -14,7 +14,10 @@ _KIND_HELP = {
     "text": "read this column as free text",
     "ignore": "leave this column out",
 }
-_TABLE = "a CSV or TSV file (also gzipped), Parquet or xlsx; - reads standard input"
+_TABLE = (
+    "CSV or TSV files (also gzipped), Parquet or xlsx; a folder or a quoted pattern of them; "
+    "or - for standard input"
+)
 _OUTPUT = "a .csv, .tsv, .csv.gz, .parquet or .xlsx file (default: CSV on standard output)"
 
 
@@ -26,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help=_TABLE)
+    parser.add_argument("data", nargs="+", metavar="DATA", help=_TABLE)
     _add_reading(parser)
 
 
@@ -264,7 +267,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--compact",
         dest="data",
         metavar="DATA",
-        help="distil the ensemble into one small network, on these typical rows",
+        help="distil the ensemble into one small network, on these typical rows: a file, a "
+        "folder or a quoted pattern",
     )
     _add_reading(export)
     export.add_argument("--codes", action="store_true", help="take integer codes in place of text")
@@ -306,7 +310,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     costs = command("costs", "show what a cost matrix implies, before any training")
     costs.add_argument("costs", metavar="FILE")
-    costs.add_argument("data", nargs="?", metavar="DATA", help="a table, for the classes' shares")
+    costs.add_argument("data", nargs="*", metavar="DATA", help="a table, for the classes' shares")
     costs.add_argument("--target", metavar="COL", help="the column of labels in DATA")
     _add_reading(costs)
     _add_level_prices(costs)

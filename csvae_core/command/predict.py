@@ -20,6 +20,7 @@ from csvae_core.policy import Policy
 from csvae_core.progress import progress_bar
 from csvae_core.schema import Schema
 from csvae_core.scorer import Scorer
+from csvae_core.tables.frames import find_columns
 from csvae_core.tables.write import write_table
 
 
@@ -83,7 +84,7 @@ def features_of(arguments: Namespace, frame: pd.DataFrame, schema: Schema) -> pd
     names = [column.name for column in schema.columns]
     if frame.shape[1] > len(names):
         if set(names) <= set(map(str, frame.columns)):  # It is laid out as the training file was.
-            frame = frame[list(map(int, names))]
+            frame = frame.iloc[:, find_columns(frame, names)]
         elif frame.iloc[:, len(names) :].isna().all(axis=None):  # Each line ends in a separator.
             frame = frame.iloc[:, : len(names)]
     named = schema.named and frame.shape[1] == len(names)

@@ -1,6 +1,7 @@
 """Reading a column one distinct spelling at a time, and refusing cells by row and column."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,22 @@ class CellError(InputError):
     """A cell cannot be read. Declaring its column to be of the kind `settled_by` would help."""
 
     settled_by = "category"
+
+
+class PartStarts(dict[int, str]):
+    """The file that begins at each row number, for the `attrs` of a table of several files."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # pandas copies `attrs` at every step, and all batches must have equal ones.
+
+
+def row_name(column: pd.Series, position: int) -> str:
+    """What a message calls a row: in a table of several files, its place in its own."""
+    label, starts = column.index[position], column.attrs.get("parts")
+    if not isinstance(starts, PartStarts) or not isinstance(label, int | np.integer):
+        return f"row {label}"
+    start = max((start for start in starts if start <= label), default=1)
+    return f"row {label - start + 1} of {starts[start]}"
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -53,7 +70,7 @@ def refuse_any(
     if np.any(bad):
         row = int(np.asarray(bad)[indices].argmax())
         error = CellError(
-            f"Column {column.name!r}, row {column.index[row]}, "
+            f"Column {column.name!r}, {row_name(column, row)}, "
             f"holds {listing([column.iloc[row]])}, {complaint}"
         )
         error.settled_by = settled_by

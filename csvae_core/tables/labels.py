@@ -12,6 +12,7 @@ import pandas as pd
 
 from csvae_core.errors import InputError, listing, warn
 from csvae_core.tables import parse
+from csvae_core.tables.cells import row_name
 from csvae_core.tables.text import BLANKS, FEWEST_ROWS, as_text, find_names, fold, tidy
 
 MAX_CLASSES = 250
@@ -41,9 +42,9 @@ def as_labels(y: Any, classes: Sequence[Any] | None = None) -> np.ndarray:
     labels = labels.ravel()
     blank = np.flatnonzero(pd.isna(labels))
     if len(blank):
-        row = y.index[blank[0]] if isinstance(y, pd.Series) else blank[0]
+        row = row_name(y, blank[0]) if isinstance(y, pd.Series) else f"row {blank[0]}"
         raise InputError(
-            f"The target is blank (NaN) in {len(blank):,} rows, the first being row {row}. "
+            f"The target is blank (NaN) in {len(blank):,} rows, the first being {row}. "
             "Label those rows or leave them out."
         )
     if len(labels) and isinstance(labels[0], bytes):
@@ -191,7 +192,9 @@ def typed_labels(cells: pd.Series) -> pd.Series:
         else:
             values.append(int(key) if whole else text.strip())
     labels = np.array(values, dtype=object)[indices]
-    return pd.Series(labels, index=cells.index, name=cells.name).infer_objects()
+    typed = pd.Series(labels, index=cells.index, name=cells.name).infer_objects()
+    typed.attrs = cells.attrs
+    return typed
 
 
 def as_weights(sample_weight: Any, rows: int) -> np.ndarray | None:

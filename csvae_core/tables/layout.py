@@ -21,6 +21,10 @@ _NO_NUMBER = ("na", "n/a", "nan", "null", "none", "inf")
 _Row = Sequence[str | None]
 
 
+class EmptyFileError(InputError):
+    """A file has not even a header."""
+
+
 def check_width(name: str, width: int) -> None:
     if width > MAX_COLUMNS:
         raise InputError(f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}.")
@@ -39,6 +43,7 @@ class Layout:
     Every row below the header has a number, from 1, and is either in a frame or in `left_out`.
 
     Attributes:
+        rows: how many have been numbered.
         titles: the text above the header.
         left_out: for each reason, the numbers of the rows that it kept out of the frames.
     """
@@ -46,7 +51,7 @@ class Layout:
     def __init__(self, name: str, header: bool | None) -> None:
         self._name, self._header = name, header
         self._names: list[str | int | None] = []
-        self._rows = 0
+        self.rows = 0
         self._totals = 0  # Rows that begin with a word such as "Total".
         self.titles: list[str] = []
         self.left_out: dict[str, list[int]] = {}
@@ -65,7 +70,7 @@ class Layout:
                     yield held
                 held = frame
         if held is None:
-            raise InputError(f"{self._name} is empty.")
+            raise EmptyFileError(f"{self._name} is empty.")
         yield self._without_totals(held)
 
     def notes(self) -> list[str]:
@@ -113,13 +118,13 @@ class Layout:
         absent = pa.chunked_array([pa.nulls(count, pa.string())])
         columns = columns + [absent] * (len(self._names) - len(columns))
         filled = _filled(columns)
-        numbers = np.arange(self._rows + 1, self._rows + count + 1)
+        numbers = np.arange(self.rows + 1, self.rows + count + 1)
         keep = np.ones(count, dtype=bool)
         for reason, rows in self._not_data(columns, filled):
             if (rows & keep).any():
                 self.left_out.setdefault(reason, []).extend(numbers[rows & keep].tolist())
                 keep &= ~rows
-        self._rows += count
+        self.rows += count
         named = {}
         for name, column, has_text in itertools.zip_longest(self._names, columns, filled):
             if name is None:
@@ -135,7 +140,7 @@ class Layout:
         frame = pa.table(list(named.values()), names=list(map(str, named))).to_pandas()
         frame.columns = pd.Index(list(named))
         frame.index = (
-            pd.RangeIndex(self._rows - count + 1, self._rows + 1) if keep.all() else numbers[keep]
+            pd.RangeIndex(self.rows - count + 1, self.rows + 1) if keep.all() else numbers[keep]
         )
         return frame
 
@@ -147,7 +152,7 @@ class Layout:
         yield "empty", np.logical_not(filled.any(axis=0))
         if self._header is False or not count:
             return
-        if self._rows == 0 and _is_rule([cells[0].as_py() or "" for cells in columns]):
+        if self.rows == 0 and _is_rule([cells[0].as_py() or "" for cells in columns]):
             yield "a rule under the header", np.arange(count) == 0
         named = [pair for pair in zip(self._names, columns, strict=False) if pair[0] is not None]
         # Joining files repeats the header. One name, or names that are numbers, may be values.

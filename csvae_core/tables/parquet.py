@@ -19,6 +19,18 @@ _NULLABLE = {
 }
 
 
+def exact_pandas(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
+    gaps = any(cells.null_count and cells.type in _NULLABLE for cells in table.columns)
+    return table.to_pandas(types_mapper=_NULLABLE.get if gaps else None)
+
+
+def parquet_types(source: Source) -> dict[str, pa.DataType] | None:
+    """Each column's type; None if the file has no rows."""
+    with source.binary() as stream, parquet.ParquetFile(stream) as file:
+        types = {field.name: field.type for field in file.schema_arrow}
+        return types if file.metadata.num_rows else None
+
+
 def parquet_frames(source: Source, batch_cells: int) -> Iterator[pd.DataFrame]:
     """Batches whose rows are numbered from 1. A named pandas index becomes a column."""
     with source.binary() as stream, parquet.ParquetFile(stream, pre_buffer=False) as file:
@@ -28,8 +40,7 @@ def parquet_frames(source: Source, batch_cells: int) -> Iterator[pd.DataFrame]:
         ranges = [index for index in indexes if isinstance(index, dict) and index["name"]]
         batches = file.iter_batches(max(1, batch_cells // max(1, len(schema))))
         for batch in batches if file.metadata.num_rows else [schema.empty_table()]:
-            gaps = any(cells.null_count and cells.type in _NULLABLE for cells in batch.columns)
-            frame = batch.to_pandas(types_mapper=_NULLABLE.get if gaps else None)
+            frame = exact_pandas(batch)
             for index in ranges:
                 steps = np.arange(seen, seen + len(frame))
                 frame.index = pd.Index(index["start"] + index["step"] * steps, name=index["name"])

@@ -33,7 +33,7 @@ class Source:
         self.path, self._encoding = Path(path), encoding
         self._is_standard_input = str(path) == "-"
         self.name = "Standard input" if self._is_standard_input else str(path)
-        if not self._is_standard_input and (not self.path.exists() or self.path.is_dir()):
+        if not self._is_standard_input and not self.path.exists():
             raise InputError(f"There is no file {path}.")
         try:
             "".encode(encoding or "utf-8")

@@ -31,6 +31,7 @@ from csvae_core.progress import progress_bar
 from csvae_core.tables import parse
 from csvae_core.tables.frames import find_columns, take_column
 from csvae_core.tables.labels import as_labels, class_indices, find_classes, typed_labels
+from csvae_core.tables.paths import Listing
 from csvae_core.tables.read import TableFile
 from csvae_core.tables.text import find_names, fold
 from csvae_core.tables.write import write_table
@@ -152,14 +153,12 @@ def fit(arguments: Namespace) -> None:
 
 def _checkpoint_folder(arguments: Namespace, estimator: TableEstimator) -> Path:
     """A folder for each file and command, so that none resumes from another's weights."""
-    if arguments.data == "-" or not Path(arguments.data).is_file():
-        raise InputError(
-            f"--checkpoint needs a file to read again; there is no file {arguments.data}."
-        )
-    found = Path(arguments.data).stat()
+    paths = Listing(arguments.data).paths
+    for path in paths:
+        if str(path) == "-" or not path.is_file():
+            raise InputError(f"--checkpoint needs a file to read again; there is no file {path}.")
     identity = (
-        found.st_size,
-        found.st_mtime_ns,
+        [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths],
         repr(sorted(vars(arguments).items())),
         repr(estimator.costs),
     )
@@ -221,7 +220,7 @@ def _cross_validate(arguments: Namespace, file: TableFile) -> tuple["Report", pd
 
 def _subject(arguments: Namespace, table: pd.DataFrame) -> dict[str, Any]:
     """The data's name, without a folder that its readers need not know, and its segments."""
-    name = "standard input" if arguments.data == "-" else Path(arguments.data).name
+    name = Listing(arguments.data).short_name
     by = table.iloc[:, find_columns(table, list(dict.fromkeys(arguments.by)))]
     return {"name": name, "by": by if arguments.by else None}
 

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from csvae_core.chunks import LabelledFile
 from csvae_core.command.arguments import (
     check_other_ending,
     check_outputs,
@@ -12,8 +13,6 @@ from csvae_core.command.arguments import (
 from csvae_core.command.parser import POLICY_OPTIONS
 from csvae_core.command.predict import features_of, policy_of
 from csvae_core.errors import InputError
-from csvae_core.tables.frames import take_column
-from csvae_core.tables.labels import typed_labels
 from csvae_core.tables.write import write_table
 from csvae_core.terminal import say, show
 from keras_csvae.models.classifier import TableClassifier
@@ -67,14 +66,13 @@ def monitor(arguments: Namespace) -> int:
     check_outputs(arguments, "report")
     check_other_ending(arguments.report, "an HTML page")
     model = _with_policy(arguments)
-    frame, labels = data_file(arguments).read(), None
-    if arguments.target is not None:
-        frame, target = take_column(frame, arguments.target)
-        labels = typed_labels(target)
+    file = data_file(arguments)
+    frame, labels = LabelledFile(file, arguments.target).read()
     drift = compare(model, features_of(arguments, frame, model.schema), labels)
     show(drift.to_json() if arguments.json else drift)
     if arguments.report:
-        names = {key: Path(getattr(arguments, key)).name for key in ("data", "model")}
-        drift.to_html(arguments.report, **names)
+        drift.to_html(
+            arguments.report, data=file.listing.short_name, model=Path(arguments.model).name
+        )
         say(f"Wrote {arguments.report}.")
     return int(drift.drifted)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from csvae_core.chunks import Chunk
+from csvae_core.chunks import Chunk, LabelledFile
 from csvae_core.columns.numbers import Numeric
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, listing
@@ -16,6 +16,7 @@ from csvae_core.files import PathLike, write_text
 from csvae_core.policy import Policy, as_policy
 from csvae_core.tables.align import row_index
 from csvae_core.tables.frames import Table, as_frame
+from csvae_core.tables.paths import Files, is_files
 from keras_csvae.estimators import keras_model_of
 from keras_csvae.evaluation.assumptions import NOT_MONEY, cost_basis
 from keras_csvae.evaluation.folds import Fitted
@@ -97,11 +98,16 @@ class Drift:
 
 
 def monitor(
-    model: Fitted, X: Table, y: Any = None, *, costs: Costs | Policy | None = None
+    model: Fitted,
+    X: Table | Files | LabelledFile,
+    y: Any = None,
+    *,
+    costs: Costs | Policy | None = None,
 ) -> Drift:
     """Check a batch for signs that the model no longer fits it, and name the columns at fault.
 
     Args:
+        X: the batch, or the files that hold it. A `LabelledFile` may bring the labels.
         y: the labels, which add checks on the classes' shares and on the realised cost.
         costs: costs or a `Policy`, in place of the model's.
     """
@@ -111,6 +117,9 @@ def monitor(
             f"Monitoring takes a fitted model or estimator of this package, not {model!r}."
         )
     model.require_fitted("monitor")
+    if is_files(X) or isinstance(X, LabelledFile):
+        X, labels = (X if isinstance(X, LabelledFile) else LabelledFile(X)).read()
+        y = labels if y is None else y
     summary, frame = model.training_summary, as_frame(X)
     if summary is None or not len(frame):
         raise InputError(

@@ -25,6 +25,7 @@ from csvae_core.families import Relatives
 from csvae_core.policy import Policy, as_policy
 from csvae_core.schema import Schema
 from csvae_core.tables.labels import class_indices, find_classes
+from csvae_core.tables.paths import is_files
 from keras_csvae.engine.augmentation import refuse_augmented
 from keras_csvae.engine.data import Blocks, Source
 from keras_csvae.engine.feed import Feed, Resampler
@@ -65,7 +66,7 @@ def read_source(
     classes = one_hot_names(model)
     if not is_stream(x):
         return Source.of_table(Chunk.of(x, y, weights, groups, classes=classes), data_seed(model))
-    if not (y is None and weights is None and groups is None):
+    if not (is_files(x) or (y is None and weights is None and groups is None)):
         raise InputError(
             "A dataset brings its own labels and weights: pass no y, sample_weight or groups."
         )
