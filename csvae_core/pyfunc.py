@@ -8,6 +8,7 @@ import pandas as pd
 from csvae_core.errors import InputError, listing
 from csvae_core.scorer import Scorer
 from csvae_core.tables.frames import Table
+from csvae_core.tables.paths import is_files
 
 ONNX_FILE = "model.onnx"
 
@@ -21,8 +22,8 @@ class ScoringModel:
     def predict(self, data: Table, params: Mapping[str, object] | None = None) -> pd.DataFrame:
         if params:
             raise InputError(f"The model takes no params, but got {listing(params)}.")
-        # A scorer would open the file of that name, and a served model must not on request.
-        if isinstance(data, str | Path):
+        # A scorer would open the files of those names, and a served model must not on request.
+        if is_files(data):
             raise InputError("The model takes a table, not text. Send a frame or a row's dict.")
         return self._scorer.score(data)
 

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from csvae_core.errors import DataWarning, InputError
+from csvae_core.pyfunc import ScoringModel
 from csvae_core.schema import Schema
 from csvae_core.tables import parse, read
 from csvae_core.tables.paths import is_files
@@ -266,3 +267,10 @@ def test_commands_fit_and_monitor_parts_with_no_header(command):
     assert json.loads(command("monitor", "m.keras", *data, "--json")[1])["rows"] == len(X)
     answers = command("predict", "m.keras", "t", "--no-header", "--keep", "label")[1]
     assert pd.read_csv(io.StringIO(answers))["label"].tolist() == sorted(y)
+
+
+def test_a_served_model_opens_no_file_on_request(lender):
+    write({"a.csv": loans()[0].head(3).to_csv(index=False)})
+    for request in ("a.csv", ["a.csv"], ("*.csv",)):
+        with pytest.raises(InputError, match="takes a table"):
+            ScoringModel(Scorer(lender[1])).predict(request)
