@@ -23,7 +23,7 @@ from keras_csvae.layers.statistics import coded_columns, coded_numbers
 from keras_csvae.models.csvae import CSVAE
 from keras_csvae.models.network import Network
 
-_SMOTEN_ROWS = 3000  # Of each class: SMOTEN holds the distances between all pairs.
+_SEARCHED_ROWS = 2048  # The search for neighbours grows with the square of the rows.
 _MARK = 2.0**-26  # Times a row's number, it tells rows apart and moves no distance that matters.
 
 
@@ -75,6 +75,23 @@ class _Space:
         pairs = zip(self.categories.T, self._levels, strict=True)
         parts = [codes[:, None] == levels for codes, levels in pairs]
         return np.hstack([self.numbers[:, :0], *parts])
+
+    def points(self) -> np.ndarray:
+        """The rows as far apart as SMOTENC puts them, which itself takes many times as long."""
+        # Another category is as far away as the median deviation of the numbers.
+        weight = max(float(np.median(self.numbers.std(axis=0))), 1e-3) / np.sqrt(2)
+        return np.hstack([self.numbers, weight * self.one_hot()])
+
+    def class_profiles(self, everyone: Rows) -> np.ndarray:
+        """The rows as points, with each category at its shares of the classes in `everyone`."""
+        parts = []
+        for own, codes in zip(self.categories.T, everyone.codes[:, self._few].T, strict=True):
+            counts = np.zeros((codes.max() + 1, everyone.labels.max() + 1))
+            np.add.at(counts, (codes, everyone.labels), 1)
+            shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
+            # A rotation keeps the distances, in no more coordinates than there are categories.
+            parts.append(np.linalg.qr(shares.T, mode="r").T[own])
+        return np.hstack(parts)
 
     def categories_of(self, one_hot: np.ndarray) -> np.ndarray:
         codes, start = np.empty((len(one_hot), len(self._levels)), np.int32), 0
@@ -128,10 +145,13 @@ def _commonest(codes: np.ndarray, random: np.random.Generator) -> np.ndarray:
 class Smote:
     """imbalanced-learn's SMOTE as a `resampler` for `fit`.
 
-    Neighbours are found among the scaled numbers. Categories count and are chosen as in SMOTENC,
-    or by SMOTEN if there are no numbers. A new row has the blanks, codes, text and dates of its
-    nearer parent, which `Rows.parents` names. A class with k rows or fewer uses those it has, and
-    a class of one row is left as it is.
+    Neighbours are found among the scaled numbers. Categories count and are chosen as in SMOTENC.
+    If there are no numbers, they are compared by the value difference metric, as in SMOTEN. A new
+    row has the blanks, codes, text and dates of its nearer parent, which `Rows.parents` names. A
+    class with k rows or fewer uses those it has, and a class of one row is left as it is.
+
+    With `epochs=None`, a class of over 2,048 rows is cut into regions of no more than that, and a
+    row's neighbours are the nearest in its region.
 
     Args:
         model: the model being fitted, whose scaling is used.
@@ -167,38 +187,47 @@ class Smote:
 
     def _new_rows(self, rows: Rows, label: int, wanted: int, seed: int) -> Rows:
         own, random = np.flatnonzero(rows.labels == label), np.random.default_rng(seed)
-        space, k = _Space(rows[own], self.model.scaler), min(self.k_neighbors, len(own) - 1)
-        if space.numbers.size:
-            new = _interpolated(space, wanted, k, seed)
-        elif space.categories.size:
-            own, rest = own[:_SMOTEN_ROWS], np.flatnonzero(rows.labels != label)
-            sampler = SMOTEN(
-                sampling_strategy={label: len(own) + wanted},
-                k_neighbors=min(k, len(own) - 1),
-                random_state=seed,
-            )
-            own = np.concatenate([own, rest[: 20 * _SMOTEN_ROWS]])
-            space, classes = _Space(rows[own], self.model.scaler), len(self.model.classes)
-            new = _resampled(sampler, space, np.arange(classes))[1]
-        else:  # There is nothing to interpolate.
+        space = _Space(rows[own], self.model.scaler)
+        if not space.numbers.size and not space.categories.size:  # There is nothing to interpolate.
             parents = random.integers(len(own), size=wanted)
-            new = replace(space.rows[parents], parents=parents)
-        return replace(new, parents=np.where(new.parents < 0, -1, own[new.parents]).astype("i"))
+            return replace(space.rows[parents], parents=own[parents].astype(np.int32))
+        points = space.points() if space.numbers.size else space.class_profiles(rows)
+        regions = [np.arange(len(own))]
+        if self.model.settings.epochs is None:
+            regions = _regions(points, regions[0], random)
+        shares = np.diff(np.cumsum([0, *map(len, regions)]) * wanted // len(own))
+        k = min(self.k_neighbors, min(map(len, regions)) - 1)
+        made = [
+            _interpolated(points, region, int(share), k, seed)
+            for region, share in zip(regions, shares, strict=True)
+            if share
+        ]
+        new_points, parents, neighbours = map(np.concatenate, zip(*made, strict=True))
+        numbers = new_points[:, : space.numbers.shape[1]]
+        categories = _commonest(space.categories[neighbours], np.random.default_rng(seed))
+        new = space.new_rows(numbers, categories, space.rows.labels[parents], parents)
+        return replace(new, parents=own[parents].astype(np.int32))
+
+
+def _regions(points: np.ndarray, rows: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
+    """The leaves of a random projection tree: rows are halved along the line through two."""
+    if len(rows) <= _SEARCHED_ROWS:
+        return [rows]
+    first, second = points[random.choice(rows, 2, replace=False)]
+    halves = np.array_split(rows[np.argsort(points[rows] @ (first - second), kind="stable")], 2)
+    return [region for half in halves for region in _regions(points, half, random)]
 
 
 @unlogged
-def _interpolated(space: _Space, wanted: int, k: int, seed: int) -> Rows:
-    """New rows from those of one class. SMOTENC itself takes many times as long."""
-    count, width = space.numbers.shape
-    # Another category is as far away as the median deviation of the numbers.
-    weight = max(float(np.median(space.numbers.std(axis=0))), 1e-3) / np.sqrt(2)
-    table = np.hstack([space.numbers, weight * space.one_hot()])
+def _interpolated(
+    points: np.ndarray, region: np.ndarray, wanted: int, k: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """New points between those of `region`, their nearer parents, and the neighbours that vote."""
+    table, count = points[region], len(region)
     sampler = _TracedSMOTE(sampling_strategy={0: count + wanted}, k_neighbors=k, random_state=seed)
     # It looks at no other class, and only insists that there is one.
     result, _ = sampler.fit_resample(np.vstack([table, table[:1]]), np.repeat([0, 1], [count, 1]))
-    categories = _commonest(space.categories[sampler.neighbours_], np.random.default_rng(seed))
-    labels = space.rows.labels[sampler.parents_]
-    return space.new_rows(result[count + 1 :, :width], categories, labels, sampler.parents_)
+    return result[count + 1 :], region[sampler.parents_], region[sampler.neighbours_]
 
 
 @unlogged

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,6 +52,7 @@ class Statistics(Protocol):
 class Block:
     table: Arrays
     members: list[np.ndarray]  # Each member's rows of the table.
+    children: int = 0  # How many of the first member's were made from real ones, as by SMOTE.
 
 
 def padded_table(tables: Sequence[Arrays]) -> Arrays:
@@ -127,7 +128,10 @@ class Feed:
         counts = np.bincount(labels, minlength=len(blocks.counts)) * len(blocks)
         self._majority, self._kept = int(counts.argmax()), 1.0
         if epochs is None and steps_per_epoch is None and shuffle:
-            wanted = max(_MAJORITY_ROWS, _MAJORITY_RATIO * (counts.sum() - counts.max()))
+            minority = counts.sum() - counts.max()
+            # A row made from others says nothing new, so it needs no more of the majority.
+            original = minority - first.children * len(blocks)
+            wanted = max(_MAJORITY_ROWS, _MAJORITY_RATIO * original, minority)
             self._kept = min(1.0, wanted / counts.max())
         self._weigh_classes(class_weights, counts)
         self._keep(0, self._weighed(first))
@@ -185,13 +189,13 @@ class Feed:
             statistics = self._statistics.of_training_rows(rows, folds)
             table[STATISTICS] = statistics[np.concatenate(parents)] if parts[1:] else statistics
             table.pop(WORDS, None)
-        return Block(table, members)
+        return Block(table, members, int(np.count_nonzero(joined.parents[members[0]] >= 0)))
 
     def _weighed(self, block: Block) -> Block:
         weights = block.table[WEIGHT] * (self.blocks.counts.sum() / self.blocks.totals.sum())
         by_class = weights * self._class_weights[block.table["label"]]
         weighed = {WEIGHT: weights.astype(np.float32), "class_weight": by_class.astype(np.float32)}
-        return Block(block.table | weighed, block.members)
+        return replace(block, table=block.table | weighed)
 
     def _keep(self, index: int, block: Block) -> Block:
         self._cached_cells += sum(column.size for column in block.table.values())

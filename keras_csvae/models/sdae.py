@@ -1,6 +1,5 @@
 """The stacked denoising autoencoder of Zhang, Song, Pei and Jiang's SMOTE-SDAE."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Self
@@ -31,6 +30,8 @@ from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.objective import summed_over_members
 from keras_csvae.models.out_of_fold import OutOfFold
 from keras_csvae.settings import SDAE_PAPER, SDAESettings
+
+_PRETRAINING_ROWS = 32_000  # For each layer, unless the user has set the length of training.
 
 
 @keras.saving.register_keras_serializable(package="keras_csvae")
@@ -136,7 +137,9 @@ class SDAE(TableClassifier):
 
     def stages(self, feed: Feed) -> list[Stage]:
         epochs = 0 if self.record.pretrained else self.settings.pretrain_epochs
-        epochs = min(epochs, math.ceil(feed.usual_epochs / 2)) if feed.usual_epochs else epochs
+        if feed.usual_epochs is not None:
+            enough = round(_PRETRAINING_ROWS / (feed.steps * feed.batch_size))
+            epochs = min(epochs, max(1, enough))
         return [*self._pretraining(epochs), *super().stages(feed)]
 
     def _pretraining(self, epochs: int) -> list[Stage]:
