@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from csvae_core.chunks import LabelledFile
     from csvae_core.costs import CostMatrix
     from csvae_core.errors import DataWarning, InputError
+    from csvae_core.partitions import PartitionScorer
     from csvae_core.policy import Policy
     from csvae_core.scorer import Scorer
     from csvae_core.tables.read import read_table
@@ -19,6 +20,7 @@ _HOMES = {
     "DataWarning": "errors",
     "InputError": "errors",
     "LabelledFile": "chunks",
+    "PartitionScorer": "partitions",
     "Policy": "policy",
     "Scorer": "scorer",
     "read_table": "tables.read",
@@ -29,6 +31,7 @@ __all__ = [
     "DataWarning",
     "InputError",
     "LabelledFile",
+    "PartitionScorer",
     "Policy",
     "Scorer",
     "read_table",

@@ -14,7 +14,8 @@ from csvae_core.command.parser import build_parser
 from tests.helpers import COSTS, DATA, ROOT, SMALL, mixed_table, python, real_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEED_MORE = ("mlflow.md", "runtimes.md")  # Their own tests run them, with the packages they need.
+# Their own tests run them, with the packages they need.
+NEED_MORE = ("batches.md", "mlflow.md", "runtimes.md")
 SCRIPTS = {
     "examples/keras_script.py": ([], "malignant"),
     "examples/sklearn_pipeline.py": ([], "Finding 99%"),
@@ -40,7 +41,7 @@ LAYERS = [
         f"csvae_core.{name}"
         for name in ("answers", "card", "onnx_graph", "one_row", "onnx_reasons")
     ),
-    *(f"csvae_core.{name}" for name in ("scorer", "pyfunc")),
+    *(f"csvae_core.{name}" for name in ("scorer", "partitions", "pyfunc")),
     *(f"csvae_core.{name}" for name in ("page_runtime", "page", "preview", "command")),
     *(
         f"keras_csvae.{name}"
