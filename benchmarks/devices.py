@@ -20,8 +20,8 @@ def main():
         rows[name].append(
             len(many) / median_seconds(partial(models[1].predict, many, verbose=0), 1)
         )
-    device = "an accelerator" if backend.accelerator_bytes() else f"{backend.cores()} CPU cores"
-    show(f"On {device}", pd.DataFrame(rows, ["fit, s", "fit again, s", "rows a second"]).T, 1)
+    figures = pd.DataFrame(rows, ["fit, s", "fit again, s", "rows a second"]).T
+    show(f"On {backend.device_name()}", figures, 1)
 
 
 if __name__ == "__main__":

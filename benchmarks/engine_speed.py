@@ -21,6 +21,7 @@ from keras_csvae import (
     cross_validate,
     tuning,
 )
+from keras_csvae.engine import backend
 
 COSTS = CostMatrix.from_levels(tables.ALLOY_LEVELS, alpha=2)
 GRID = {
@@ -51,6 +52,11 @@ def seconds_of(case, folder, xla=True):
     return [timed(actions[case])[0] for _ in range(3 if case.startswith("stock") else 1)]
 
 
+def device_name():
+    """Asked in a new process, so that this one leaves the device to those that are timed."""
+    return backend.device_name()
+
+
 def main():
     options, rows, baselines = arguments(__doc__, cases=list(FITS), runs=[3]), {}, {}
     settings = [True] if keras.backend.backend() == "jax" else [True, False]
@@ -75,9 +81,7 @@ def main():
             "keras-csvae, s": ours,
             "times as fast": theirs / ours,
         }
-    show(
-        f"On the {keras.backend.backend()} backend", pd.DataFrame.from_dict(rows, orient="index"), 2
-    )
+    show(f"On {in_new_process(device_name)}", pd.DataFrame.from_dict(rows, orient="index"), 2)
 
 
 if __name__ == "__main__":

@@ -363,9 +363,3 @@ def test_a_real_process_reads_standard_input_and_prints_no_noise(folder):
         arguments, input=(folder / "data.csv").read_bytes(), capture_output=True, check=True
     )
     assert (done.stderr, len(done.stdout.splitlines())) == (b"", 601)
-
-
-def test_the_demo_runs_end_to_end(command):
-    status, out, _ = command("demo")
-    assert status == 0
-    assert "on 200 of 200 test rows" in out

@@ -6,6 +6,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
+from csvae_core.command.notices import only_our_logs
 from csvae_core.command.parser import USER_ERROR, build_parser
 from csvae_core.command.signals import Terminated, stopping_cleanly
 from csvae_core.terminal import say
@@ -60,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):  # Results are UTF-8 whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     try:
-        with stopping_cleanly():
+        with stopping_cleanly(), only_our_logs():
             return _run(arguments)
     except KeyboardInterrupt as stop:
         _say("stopped", "interrupted; older files are as they were.")

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -28,6 +29,9 @@ else:
     raise ImportError('keras-csvae runs on TensorFlow or JAX. Set KERAS_BACKEND="tensorflow".')
 
 _MAX_SHARED_TRACES = 48  # A fit and its predictions take three or four, of about 10 MB each.
+_UNREPORTED_BYTES = 4 * 2**30  # For an allocator that keeps no count. Few cards have less.
+_PREALLOCATE, _ALLOW_GROWTH = "XLA_PYTHON_CLIENT_PREALLOCATE", "TF_FORCE_GPU_ALLOW_GROWTH"
+_MEMORY_FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
 _shared_traces: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 _evictions = itertools.count(1)
 _tracing = threading.RLock()
@@ -184,11 +188,45 @@ def devices() -> list[Any]:
     return list(distribution.device_mesh.backend_mesh.devices.flat)
 
 
+def take_memory_as_needed() -> None:
+    """Keep the backend from reserving most of every GPU as it starts, unless the user chose to."""
+    chosen_by = (_PREALLOCATE, *_MEMORY_FRACTIONS) if ON_JAX else (_ALLOW_GROWTH,)
+    if internals.runtime_has_started() or any(map(os.environ.get, chosen_by)):
+        return
+    if ON_JAX:
+        os.environ[_PREALLOCATE] = "false"
+        return
+    gpus = tf.config.get_visible_devices("GPU")
+    has_growth_set = any(tf.config.experimental.get_memory_growth(g) is not None for g in gpus)
+    if not has_growth_set and not any(map(tf.config.get_logical_device_configuration, gpus)):
+        for gpu in gpus:
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
 @cache
 def accelerator_bytes() -> int:
-    """The memory of the GPU or TPU in use, or 0 on a CPU."""
+    """The memory that the backend may take on the GPU or TPU in use, or 0 on a CPU."""
+    take_memory_as_needed()
     if ON_JAX:
-        return int((jax.devices()[0].memory_stats() or {}).get("bytes_limit", 0))
+        device = jax.local_devices()[0]
+        if device.platform == "cpu":
+            return 0
+        return int((device.memory_stats() or {}).get("bytes_limit") or _UNREPORTED_BYTES)
     if not tf.config.list_logical_devices("GPU"):
         return 0
-    return 8 * 2**30  # TensorFlow does not report a card's size; few have less.
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:  # Only a session tells the limit.
+        limits = [d.memory_limit_bytes for d in session.list_devices() if d.device_type == "GPU"]
+    return int(limits[0] if limits and limits[0] > 0 else _UNREPORTED_BYTES)
+
+
+def device_name() -> str:
+    """Where models train, such as "NVIDIA H100 (JAX)" or "2 CPU cores (TensorFlow)"."""
+    if not accelerator_bytes():
+        name = "1 CPU core" if cores() == 1 else f"{cores()} CPU cores"
+    elif ON_JAX:
+        count, kind = len(devices()), jax.local_devices()[0].device_kind
+        name = kind if count == 1 else f"{count} x {kind}"
+    else:
+        details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+        name = details.get("device_name", "a GPU")
+    return f"{name} ({'JAX' if ON_JAX else 'TensorFlow'})"

@@ -78,7 +78,17 @@ class CompiledLoop:
         self._no_totals = [backend.to_device(zeros, shard.device) for shard in wave.shards]
         self._uploaded: list[Arrays] = []
         self._tables: dict[Any, dict[str, Tensor]] = {}  # By device.
+        self._feeds = {id(job.feed): job.feed for job in wave.jobs}  # Trials share each fold's.
+        columns = self._feed_columns()
+        self._sources = [shard.distinct(columns) for shard in wave.shards]
         self._read_optimizer()
+
+    def _feed_columns(self) -> np.ndarray:
+        """Where each of the wave's members stands among those of its distinct feeds."""
+        sizes = [len(feed.folds.held_out) for feed in self._feeds.values()]
+        starts = dict(zip(self._feeds, np.cumsum([0, *sizes]), strict=False))
+        jobs = self._wave.jobs
+        return np.concatenate([starts[id(job.feed)] + np.arange(job.members) for job in jobs])
 
     def _read_optimizer(self) -> None:
         found = self._update.read()
@@ -113,16 +123,14 @@ class CompiledLoop:
 
     def _calls(self, epoch: int) -> Iterator[tuple[np.ndarray, Steps]]:
         """The epoch's batches in runs of one shape, each with its number of real steps."""
-        jobs = self._wave.jobs
-        feeds = {id(job.feed): job.feed for job in jobs}  # Trials share each fold's feed.
-        for blocks in zip(*(feed.epoch(epoch, self._salt) for feed in feeds.values()), strict=True):
+        epochs = (feed.epoch(epoch, self._salt) for feed in self._feeds.values())
+        for blocks in zip(*epochs, strict=True):
             self._upload([table for table, _ in blocks])
-            shifted, offset = {}, 0
-            for key, (table, steps) in zip(feeds, blocks, strict=True):
-                shifted[key] = steps._replace(rows=steps.rows + offset)
+            shifted, offset = [], 0
+            for table, steps in blocks:
+                shifted.append(steps._replace(rows=steps.rows + offset))
                 offset += len(table["label"])
-            by_job = (shifted[id(job.feed)] for job in jobs)
-            parts = [np.concatenate(part, axis=1) for part in zip(*by_job, strict=True)]
+            parts = [np.concatenate(part, axis=1) for part in zip(*shifted, strict=True)]
             for start in range(0, len(parts[0]), STEPS_PER_CALL):
                 count = min(STEPS_PER_CALL, len(parts[0]) - start)
                 padded = [np.zeros((STEPS_PER_CALL, *p.shape[1:]), p.dtype) for p in parts]
@@ -139,19 +147,21 @@ class CompiledLoop:
     def _bind(
         self, index: int, totals: State, count: np.ndarray, steps: Steps
     ) -> Callable[[], Any]:
-        shard = self._wave.shards[index]
-        own_steps = Steps(*(part.take(shard.members, axis=1) for part in steps))
+        shard, (columns, places) = self._wave.shards[index], self._sources[index]
+        own_steps = Steps(*(part.take(columns, axis=1) for part in steps))
         return self._program.bind(
             (shard.weights, self._states[index], shard.state, totals),
             (shard.fixed, self._constants[index], shard.hyperparameters),
-            (self._tables[shard.device], own_steps, count),
+            (self._tables[shard.device], own_steps, places, count),
         )
 
     def _train(
         self, changing: tuple[Any, ...], constant: tuple[Any, ...], data: tuple[Any, ...]
     ) -> tuple[Tensor, State, State, State, dict[str, Tensor]]:
         weights, update_state, model_state, totals = changing
-        (fixed, update_constants, hyperparameters), (table, steps, count) = constant, data
+        (fixed, update_constants, hyperparameters), (table, steps, places, count) = constant, data
+        if places.shape[0] > steps.rows.shape[1]:
+            steps = Steps(*(ops.take(part, places, axis=1) for part in steps))
         wave = self._wave
         variables, frozen = [*self._tracked, *wave.state_variables], wave.fixed.pairs(fixed)
 

@@ -1,5 +1,6 @@
 """Many jobs' members side by side, in shards that each run as one compiled program."""
 
+import logging
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,8 @@ from keras_csvae.engine.job import Job, Snapshot, Stage
 from keras_csvae.engine.layout import Layout
 
 CPU_SHARD = 5  # More members than this fall out of a core's cache.
+_FEWEST_SOURCES = 16
+_log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 
@@ -34,6 +37,23 @@ class Shard:
     fixed: Tensor = None  # The rest, packed, where a call is known not to change them.
     state: list[Tensor] = field(default_factory=list)  # The rest, where it may.
     hyperparameters: dict[str, Tensor] = field(default_factory=dict)
+
+    def distinct(self, sources: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        """The sources that its members read, and each member's place among those.
+
+        The trials of a search read the same few folds, which then travel to the device just once.
+        Their number is rounded up so that similar waves share a program. Where that would save
+        nothing, each member has a source of its own, in order.
+
+        Args:
+            sources: a number for each of the wave's members.
+        """
+        own = sources[self.members]
+        found, places = np.unique(own, return_inverse=True)
+        count = max(_FEWEST_SOURCES, 1 << (len(found) - 1).bit_length())
+        if count >= len(own):
+            found, places, count = own, np.arange(len(own)), len(own)
+        return np.resize(found, count), backend.to_device(places.astype(np.int32), self.device)
 
 
 def shard_size(members: int) -> int:
@@ -72,6 +92,7 @@ class Wave:
         self.read_models()
 
     def __enter__(self) -> Self:
+        _log.info("Device: %s.", backend.device_name())
         self._exits = ExitStack()
         self._exits.enter_context(interrupts.remembered())
         self._exits.enter_context(backend.one_blas_thread())

@@ -73,11 +73,11 @@ class Outcomes:
         return _mean([self.ranking(metrics.average_precision_score, label) for label in self.rare])
 
     def log_loss(self) -> float:
-        shares = self.probabilities / self.probabilities.sum(axis=1, keepdims=True, dtype=float)
-        every = np.arange(shares.shape[1])
-        return float(
-            metrics.log_loss(self.labels, shares, sample_weight=self.weights, labels=every)
-        )
+        """scikit-learn's, without the checks that took most of a search's time on a GPU."""
+        of_truth = self.probabilities[np.arange(len(self.labels)), self.labels]
+        shares = of_truth / self.probabilities.sum(axis=1, dtype=float)
+        least = np.finfo(float).eps
+        return float(np.average(-np.log(np.clip(shares, least, 1 - least)), weights=self.weights))
 
     def reliability(self, label: int, bins: int = 10) -> pd.DataFrame:
         """Predicted and observed rates of a class. Bins narrow near 0, where rare classes live."""

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from csvae_core.deep_shapley import Dense
 from keras_csvae.architecture import independent_members
-from keras_csvae.engine.backend import Tensor
+from keras_csvae.engine.backend import Tensor, to_device
 from keras_csvae.engine.calibration import Calibration
 
 Shape = tuple[int | None, ...]
@@ -29,6 +29,11 @@ def side_by_side(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=-1)
 
 
+def _tensor(value: ArrayLike) -> Tensor:
+    """Keras's own conversion would have JAX compile a program for each shape."""
+    return to_device(np.array(value, dtype=np.float32))
+
+
 class MemberLayer(keras.layers.Layer):
     """A layer that starts from NumPy arrays, and so the same on every backend."""
 
@@ -40,9 +45,9 @@ class MemberLayer(keras.layers.Layer):
         self._is_migrated = False
 
     def array_weight(self, name: str, value: ArrayLike, *, trainable: bool) -> keras.Variable:
-        array = np.asarray(value, dtype=np.float32)
+        array = _tensor(value)
         return self.add_weight(
-            shape=array.shape,
+            shape=tuple(array.shape),
             initializer=lambda shape, dtype: array,
             trainable=trainable,
             name=name,
@@ -152,7 +157,7 @@ class Constants(MemberLayer):
 
     def update(self, arrays: Mapping[str, ArrayLike]) -> None:
         for key, array in arrays.items():
-            getattr(self, key).assign(np.asarray(array, dtype=np.float32))
+            getattr(self, key).assign(_tensor(array))
 
 
 @independent_members

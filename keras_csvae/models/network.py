@@ -18,7 +18,7 @@ from csvae_core.tables.rows import CELLS, Rows
 from csvae_core.tables.text import find_names
 from keras_csvae import internals
 from keras_csvae.architecture import Architecture, weights_aside
-from keras_csvae.engine import forks
+from keras_csvae.engine import backend, forks
 from keras_csvae.engine.backend import Tensor
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, STATISTICS, WEIGHT, Arrays
 from keras_csvae.layers.coders import Encoder
@@ -93,6 +93,7 @@ class Network(keras.Model):
         name: str | None = None,
         **settings: Any,
     ) -> None:
+        backend.take_memory_as_needed()  # The first variable starts the backend.
         super().__init__(name=name, dtype="float32", autocast=False)
         known = [field.name for field in fields(self.SETTINGS)]
         if unknown := [key for key in settings if key not in known]:
