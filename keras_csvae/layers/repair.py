@@ -99,7 +99,11 @@ class Draft:
         """A column, or other values for it, rounded as decoding will round them."""
         values = self[column] if values is None else values
         grid = self.grids[column] if column < self.numbers else None
-        return values if grid is None else ops.floor(values * grid + 0.5) / grid
+        if grid is None:
+            return values
+        steps = ops.floor(values * grid + 0.5)
+        # This is `grid`. XLA would multiply by a constant's reciprocal, and miss a level by a bit.
+        return steps / ops.maximum(ops.minimum(steps, 0.0), grid)
 
     def slack(self, column: int) -> float:
         size = max(-self.low[column], self.high[column]) if column < self.numbers else 0

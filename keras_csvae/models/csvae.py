@@ -223,9 +223,11 @@ class CSVAE(TableClassifier):
         rules: Sequence[Rule] | None = None,
     ) -> list[Rows]:
         """`n` encoded rows from each of `members`, knowing only its training rows and `rules`."""
-        shape = self.members, self.generator.noise_width(self.schema)
-        decode = partial(self.generated, rules=rules)
-        return generation.draw_rows(decode, self.schema, shape, members, label, n, random)
+        decode, width = (
+            partial(self.generated, rules=rules),
+            self.generator.noise_width(self.schema),
+        )
+        return generation.draw_rows(decode, self, width, members, label, n, random)
 
     def generate_rows(self, label: int, n: int, random: np.random.Generator) -> Rows:
         able = self.able_members(label)

@@ -20,6 +20,7 @@ from keras_csvae import internals
 from keras_csvae.architecture import Architecture, weights_aside
 from keras_csvae.engine import backend, forks
 from keras_csvae.engine.backend import Tensor
+from keras_csvae.engine.barriers import barrier
 from keras_csvae.engine.feed import HYPERPARAMETERS, NOISE_KEY, STATISTICS, WEIGHT, Arrays
 from keras_csvae.layers.coders import Encoder
 from keras_csvae.layers.inputs import (
@@ -349,7 +350,8 @@ class Network(keras.Model):
         """What `encoder` reads: a table's scaled features, [1 or members, rows, features]."""
         x = self._as_tensors(x)
         read = (*CELLS, STATISTICS, NOISE_KEY)
-        return self.scaler({key: x[key] for key in read if key in x} if is_encoded(x) else x)
+        cells = {key: x[key] for key in read if key in x} if is_encoded(x) else x
+        return barrier(self.scaler(cells))  # Or it is scaled again for every wave of every member.
 
     def read_batch(self, inputs: Tensor, training: bool | None) -> Batch:
         extras = inputs if is_encoded(inputs) else {}
@@ -410,10 +412,15 @@ class Network(keras.Model):
     ) -> np.ndarray:
         """Apply one of the model's methods to any number of rows, compiled."""
         if self._inference is None:
-            width = self.scaler.width * self.members
             variables = [*self.graph_variables, *weights_aside(self.scaler)]
-            self._inference = Inference(variables, self.program_key, width)
-        return self._inference(method, rows, on_progress)
+            self._inference = Inference(variables, self.program_key, self.row_values())
+        return self._inference(method, rows.inputs(), on_progress)
+
+    def row_values(self) -> int:
+        """About how many numbers all the members' layers read for one row."""
+        layer_inputs = [v.shape[-2] for v in self.weights if v.name == "kernel" and v.ndim > 1]
+        words = self.schema.words * (self.scaler.statistics.scores if self.scaler.statistics else 0)
+        return int(self.members * (self.scaler.width + words + sum(layer_inputs)))
 
     def as_functional(self) -> keras.Model:
         """The same layers as a Functional model with an input for each column.
