@@ -88,9 +88,8 @@ def waterfall(
         bars = axes.barh(
             places, lengths, left=ends - lengths, color=np.where(lengths > 0, "C3", "C0")
         )
-        axes.bar_label(
-            bars, [f"{length:+.2f}" for length in lengths], padding=3, backgroundcolor="white"
-        )
+        behind = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # Clear of the bars.
+        axes.bar_label(bars, [f"{length:+.2f}" for length in lengths], padding=3, bbox=behind)
         for at, name, style in ((base, "typical rows", ":"), (ends[-1], "this row", "--")):
             axes.axvline(at, color="0.4", linestyle=style, label=f"{name}: {100 * expit(at):.4g}%")
         axes.set_yticks(places, names)

@@ -11,6 +11,9 @@ from csvae_core.tables.frames import take_column
 from csvae_core.tables.labels import as_labels, class_indices, find_classes, typed_labels
 from csvae_core.terminal import show
 
+# How a date is stored, as days since 1970. Its span tells a reader more.
+_DAY_COUNTS = ["low", "high", "whole", "offset", "unit", "never", "periods"]
+
 
 def describe(arguments: Namespace) -> None:
     file = data_file(arguments)
@@ -33,6 +36,8 @@ def describe(arguments: Namespace) -> None:
         )
     columns = Schema.infer(frame, declared_kinds(arguments), labels=labels).describe()
     for name, guesses in columns.astype(object).iterrows():
+        if guesses["kind"] == "date" and _spelt(guesses["span"]):
+            guesses = guesses.drop(_DAY_COUNTS)
         show(f"\n{name!r}: {guesses.pop('kind')}")
         known = {str(key).replace("_", " "): _spelt(value) for key, value in guesses.items()}
         _show_facts({f"  {key}": value for key, value in known.items() if value})
