@@ -1,6 +1,14 @@
 site_name: keras-csvae
 theme: readthedocs
 site_dir: dist/docs
+nav:
+  - index.md
+  - install.md
+  - walkthrough.md
+  - Training: [keras.md, extending.md, sklearn.md, columns.md, command.md, tuning.md]
+  - Deciding: [costs.md, reasons.md, evaluation.md, monitoring.md]
+  - Deploying: [deployment.md, batches.md, runtimes.md, mlflow.md, javascript.md]
+  - Reference: [method.md, benchmarks.md, papers.md, limits.md, api.md, code.md]
 validation:
   links:
     not_found: info # Some links lead out of docs/, to scripts. A test checks them all.
