@@ -37,6 +37,7 @@ LAYERS = [
         f"csvae_core.{name}"
         for name in ("schema", "rules", "copies", "families", "costs", "column_costs")
     ),
+    *(f"csvae_core.{name}" for name in ("policy_costs", "policy_config")),
     *(f"csvae_core.{name}" for name in ("policy_file", "capacity", "policy", "chunks")),
     *(f"csvae_core.{name}" for name in ("shapley", "deep_shapley", "reference", "reasons")),
     *(

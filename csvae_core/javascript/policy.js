@@ -1,4 +1,4 @@
-// From probabilities to decisions, savings and ranks: csvae_core/policy.py and answers.py.
+// From probabilities to decisions, savings and ranks: csvae_core/policy*.py and answers.py.
 //
 // Like Python, and unlike the graph, it works in 64 bits, so that close rows rank alike.
 
