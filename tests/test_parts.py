@@ -95,6 +95,11 @@ def test_partition_folders_are_columns_except_for_a_single_file():
     assert read_table("own").to_dict("list") == {"id": [1]}
 
 
+def test_the_unnamed_index_that_dask_writes_is_no_column():
+    pd.DataFrame({"id": [1, 2]}, pd.Index([5, 3], name="__null_dask_index__")).to_parquet("a.pq")
+    assert read_table("a.pq").to_dict("list") == {"id": [1, 2]}
+
+
 NOON = datetime.datetime(2024, 1, 31, 12)
 
 

@@ -9,6 +9,7 @@ from pyarrow import parquet
 
 from csvae_core.tables.source import Source
 
+_DASK_NO_NAME = "__null_dask_index__"  # What Dask calls an index that has no name.
 # With a null among them, integers would become floats, which cannot tell long ids apart.
 _NULLABLE = {
     pa.from_numpy_dtype(np.dtype(f"{sign}int{bits}".lower())): pd.api.types.pandas_dtype(
@@ -44,7 +45,8 @@ def parquet_frames(source: Source, batch_cells: int) -> Iterator[pd.DataFrame]:
             for index in ranges:
                 steps = np.arange(seen, seen + len(frame))
                 frame.index = pd.Index(index["start"] + index["step"] * steps, name=index["name"])
-            levels = [name for name in frame.index.names if name and name not in frame.columns]
+            named = (name for name in frame.index.names if name and name != _DASK_NO_NAME)
+            levels = [name for name in named if name not in frame.columns]
             frame = frame.reset_index(levels) if levels else frame
             yield frame.set_axis(pd.RangeIndex(seen + 1, seen + len(frame) + 1))
             seen += len(frame)
