@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
 
+from csvae_core.tasks import Workers
+
 SDAE_PAPER = ["breast", "german", "heart", "ionosphere", "pima", "sonar", "spambase", "wpbc"]
 SUITE = [
     "alloys",
@@ -72,7 +74,7 @@ def out_of_fold(
     checked = experiment.splits(splits)
     found = np.zeros((checked[-1].repeat + 1, len(y), len(experiment.classes)))
     for split, own in zip(
-        checked, engine.out_of_fold(estimator, experiment, checked)[0], strict=True
+        checked, engine.out_of_fold(estimator, Workers(experiment), checked)[0], strict=True
     ):
         found[split.repeat, split.test] = own
     return found
@@ -83,11 +85,13 @@ def trials_out_of_fold(
 ) -> np.ndarray:
     """The same for many settings trained as waves: [settings, rows, classes]."""
     from keras_csvae.evaluation.splits import Experiment
-    from keras_csvae.tuning.trials import TrialRunner
+    from keras_csvae.tuning.dispatch import Dispatcher
+    from keras_csvae.tuning.trials import Plan, TrialRunner
 
     experiment = Experiment(x, y)
-    runner = TrialRunner(experiment, experiment.splits(splits), prune=False)
+    workers = Workers(TrialRunner(experiment, experiment.splits(splits)))
+    plans = [Plan(str(index), estimator, "one shape") for index, estimator in enumerate(estimators)]
     found = np.zeros((len(estimators), len(y), len(experiment.classes)))
-    for index, probabilities, _ in runner.run(estimators):
-        found[index, np.concatenate([test for _, test in splits])] = probabilities
+    for key, result in Dispatcher(workers, len(splits), None, prune=False).train(plans):
+        found[int(key), np.concatenate([test for _, test in splits])] = result.probabilities
     return found

@@ -5,7 +5,9 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 _OWN_FOLDERS = tuple(
     f"{Path(__file__).parents[1] / package}{os.sep}" for package in ("csvae_core", "keras_csvae")
 )
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class InputError(ValueError):
@@ -42,9 +45,32 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn from the user's own line, not from inside the package."""
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+        return
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
     inside = itertools.takewhile(lambda file: file.startswith(_OWN_FOLDERS), files)
     warnings.warn(message, DataWarning, stacklevel=len(list(inside)) + 1)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Keep this thread's warnings about the data. Python's own way is not safe among threads."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Every fold would say the same about the data."""
+    with collected_warnings() as messages:
+        yield
+    for message in dict.fromkeys(messages):
+        warn(message)
 
 
 def listing(values: Iterable[Any], most: int = 8) -> str:

@@ -146,9 +146,18 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
 
     @logged("sklearn", "keras", "tensorflow")
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, callbacks: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        callbacks: Any = None,
+        validation_split: float = 0.0,
     ) -> Self:
-        """Train and calibrate. Rows of one group never fall on both sides of an inner split."""
+        """Train and calibrate. Rows of one group never fall on both sides of an inner split.
+
+        `callbacks` and `validation_split` are those of the Keras model's `fit`.
+        """
         X, y = self._checked(X, reset=True), aligned(y, row_index(X), "y")
         if not isinstance(X, LabelledFile):
             if y is None:
@@ -159,7 +168,8 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
             if y.dtype.kind in "fc":
                 check_classification_targets(as_labels(y))
         data = {"sample_weight": sample_weight, "groups": groups, "class_weight": self.class_weight}
-        self._remember(self._fit_model(X, y, verbose=self.verbose, callbacks=callbacks, **data))
+        watching = {"callbacks": callbacks, "validation_split": validation_split}
+        self._remember(self._fit_model(X, y, verbose=self.verbose, **watching, **data))
         return self
 
     def _fit_model(self, X: Any, y: Any, **arguments: Any) -> TableClassifier:

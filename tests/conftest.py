@@ -57,3 +57,18 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The estimators of the trials that a search really trained."""
+    from keras_csvae.tuning.trials import TrialRunner
+
+    seen, run = [], TrialRunner.run
+
+    def watched(self, units, bars):
+        seen.extend(plan.estimator for plan, fold in units if fold == 0)
+        return run(self, units, bars)
+
+    monkeypatch.setattr(TrialRunner, "run", watched)
+    return seen

@@ -33,6 +33,7 @@ LAYERS = [
     "csvae_core.cores",
     *(f"csvae_core.{name}" for name in ("errors", "files", "progress", "tables", "columns")),
     "csvae_core.interrupts",
+    "csvae_core.tasks",
     *(
         f"csvae_core.{name}"
         for name in ("schema", "rules", "copies", "families", "costs", "column_costs")
@@ -69,10 +70,6 @@ def test_a_script_runs(script, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
     runpy.run_path(str(ROOT / script), run_name="__main__")
     assert expected in capsys.readouterr().out
-
-
-def test_the_search_with_several_workers_runs(tmp_path):
-    assert "Expected cost" in python(ROOT / "tuning" / "several_workers.py", 1, 2, cwd=tmp_path)
 
 
 @pytest.mark.parametrize(

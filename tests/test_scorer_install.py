@@ -33,6 +33,8 @@ def test_its_version_command_and_floors_are_the_whole_packages():
 def test_it_depends_on_just_what_its_code_imports():
     modules = set()
     for path in (ROOT / "csvae_core").rglob("*.py"):
+        if path.parent.name == "tasks":  # Only training uses it.
+            continue
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 modules |= {alias.name.partition(".")[0] for alias in node.names}

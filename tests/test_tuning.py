@@ -1,19 +1,22 @@
-import os
-import socket
-import subprocess
-import sys
-import time
+from typing import ClassVar
 
 import keras_tuner
 import numpy as np
+import pandas as pd
 import pytest
+from imblearn.pipeline import Pipeline as ResamplingPipeline
+from imblearn.under_sampling import RandomUnderSampler
 from keras_tuner import oracles
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.pipeline import Pipeline
 
+from csvae_core.tasks import Workers
 from keras_csvae import (
     CostMatrix,
     CSVAEClassifier,
     DivergedError,
     InputError,
+    LabelledFile,
     SMOTESDAEClassifier,
     cross_validate,
     tuning,
@@ -32,58 +35,6 @@ def search(*data, estimator=None, **options):
         *data or mixed_table(),
         **{"max_trials": 5, "cv": 2, "verbose": False, "refit": False} | options,
     )
-
-
-@pytest.fixture
-def runs(monkeypatch):
-    """The estimators that were really trained."""
-    seen, run = [], TrialRunner.run
-    monkeypatch.setattr(
-        TrialRunner,
-        "run",
-        lambda self, estimators: (seen.extend(estimators), run(self, estimators))[1],
-    )
-    return seen
-
-
-@pytest.mark.parametrize(
-    "kind", ["RandomSearch", "BayesianOptimization", "Hyperband", "GridSearch"]
-)
-@pytest.mark.parametrize("hypermodel", [tuning.CSVAEHyperModel, tuning.SDAEHyperModel])
-def test_the_stock_tuners_work(tmp_path, table, kind, hypermodel):
-    hypermodel = hypermodel(COSTS, **SMALL)
-    budget = {"max_epochs": 2, "factor": 2} if kind == "Hyperband" else {"max_trials": 2}
-    tuner = getattr(keras_tuner, kind)(
-        hypermodel, objective=hypermodel.objective, directory=tmp_path, **budget
-    )
-    frame, labels = mixed_table(200, seed=1)
-    tuner.search(*table, validation_data=(frame, labels), verbose=0)
-    assert {trial.status for trial in tuner.oracle.trials.values()} == {"COMPLETED"}
-    [model], [best] = tuner.get_best_models(), tuner.oracle.get_best_trials()
-    assert COSTS.mean_cost(labels, model.decide(frame)) == pytest.approx(best.score)
-
-
-@pytest.mark.parametrize(
-    "kind", ["RandomSearch", "BayesianOptimization", "Hyperband", "GridSearch"]
-)
-def test_the_wave_tuner_takes_waves_from_any_oracle_and_resumes(
-    tmp_path, table, kind, runs, capsys
-):
-    def run():
-        hypermodel = tuning.CSVAEHyperModel(COSTS, **SMALL)
-        budget = {"max_epochs": 2, "factor": 2} if kind == "Hyperband" else {"max_trials": 4}
-        oracle = getattr(oracles, f"{kind}Oracle")(hypermodel.objective, **budget)
-        tuner = tuning.WaveTuner(oracle, hypermodel, cv=2, wave_size=2, directory=tmp_path)
-        tuner.search(*table, verbose=False)
-        return tuner
-
-    first, trained = run().trials_frame(), len(runs)
-    tuner = run()
-    assert len(runs) == trained >= 4
-    assert tuner.trials_frame().equals(first)
-    tuner.results_summary(1)
-    assert f"Score: {first['cost'].min()}" in capsys.readouterr().out
-    assert tuner.get_best_models()[0].settings.psi == tuner.get_best_hyperparameters()[0]["psi"]
 
 
 def test_a_trial_in_a_wave_scores_what_it_scores_alone(table):
@@ -160,10 +111,10 @@ def test_more_trials_build_no_models_and_compile_nothing(monkeypatch):
 def test_a_killed_search_does_only_the_rest_and_refuses_other_work(
     tmp_path, table, runs, monkeypatch
 ):
-    def dying(self, estimators):
+    def dying(self, units, bars):
         if len(runs) == 2:
             raise KeyboardInterrupt
-        return run(self, estimators)
+        return run(self, units, bars)
 
     run = TrialRunner.run
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -184,8 +135,8 @@ def test_a_killed_search_does_only_the_rest_and_refuses_other_work(
 
 def test_a_diverged_trial_harms_no_other_and_all_failing_is_said():
     trials = search(space={"learning_rate": [1e20, 0.02]}, wave_size=3).trials
-    assert trials["status"].tolist() == ["completed", "failed", "completed"]
-    assert trials.loc[2, "log_loss"] == pytest.approx(trials.loc[0, "log_loss"], abs=1e-5)
+    assert trials["status"].tolist() == ["completed", "completed", "failed"]
+    assert trials.loc[1, "log_loss"] == pytest.approx(trials.loc[0, "log_loss"], abs=1e-5)
     with pytest.raises(DivergedError, match="All 5 trials diverged"):
         search(estimator=CSVAEClassifier(**SMALL | {"learning_rate": 1e20}))
 
@@ -218,65 +169,117 @@ def test_learning_the_costs_improves_on_a_poor_guess(learn):
     assert result.best_params["costs"].values[1, 0] < 30
 
 
-WORKER = """
-import os, sys
-from keras_csvae import CSVAEClassifier, tuning
-from keras_csvae.tuning.trials import TrialRunner
-from tests.helpers import SMALL, blobs
-if os.environ["KERASTUNER_TUNER_ID"] == "doomed":
-    TrialRunner.run = lambda *_: os._exit(9)  # Dies holding two trials.
-if os.environ["KERASTUNER_TUNER_ID"] == "chief":
-    TrialRunner.run = lambda *_: sys.exit("the workers should have done this")
-    tuning.cluster.Chief.is_alone = False
-estimator = CSVAEClassifier(random_state=0, **SMALL)
-options = dict(max_trials=5, cv=2, directory=sys.argv[1], wave_size=2, lease=6, refit=False)
-result = tuning.search(estimator, *blobs(), **options)
-print(len(result.trials) and (result.trials["status"] == "completed").sum())
-"""
+def test_the_chiefs_variables_get_one_line_that_points_to_the_changelog(monkeypatch):
+    monkeypatch.setenv("KERASTUNER_ORACLE_IP", "127.0.0.1")
+    hypermodel = tuning.CSVAEHyperModel()
+    for call in (search, lambda: tuning.WaveTuner(oracles.RandomSearchOracle(), hypermodel)):
+        with pytest.raises(InputError, match=r"\A.*CHANGELOG.md.*\Z"):
+            call()
+    assert "KERASTUNER_" in (ROOT / "CHANGELOG.md").read_text("utf-8")
 
 
-@pytest.fixture
-def cluster_env():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return {
-            "KERASTUNER_ORACLE_IP": "127.0.0.1",
-            "KERASTUNER_ORACLE_PORT": str(probe.getsockname()[1]),
-        }
+def test_no_private_part_of_keras_tuner_is_imported():
+    sources = [path.read_text("utf-8") for path in (ROOT / "keras_csvae").rglob("*.py")]
+    assert any("import keras_tuner" in source for source in sources)
+    assert not any("keras_tuner.src" in source for source in sources)
 
 
-def test_a_workers_death_loses_no_trial(tmp_path, cluster_env):
-    def start(name):
-        env = os.environ | cluster_env | {"KERASTUNER_TUNER_ID": name, "PYTHONPATH": str(ROOT)}
-        processes.append(
-            subprocess.Popen(
-                [sys.executable, "-c", WORKER, tmp_path], env=env, stdout=subprocess.PIPE, text=True
-            )
-        )
-        return processes[-1]
-
-    processes = []
-    try:
-        chief = start("chief")
-        while not (tmp_path / "search.json").exists() and chief.poll() is None:
-            time.sleep(0.2)
-        assert start("doomed").wait(200) == 9
-        assert start("worker").wait(200) == 0
-        assert chief.communicate(timeout=200)[0].strip() == "5"
-    finally:
-        for process in processes:
-            process.kill()
-            process.communicate()
-
-
-def test_a_chief_with_no_workers_does_the_trials_and_a_worker_with_no_chief_gives_up(
-    tmp_path, cluster_env, monkeypatch
-):
-    for name, value in (cluster_env | {"KERASTUNER_TUNER_ID": "chief"}).items():
-        monkeypatch.setenv(name, value)
-    assert (
-        search(directory=tmp_path, lease=0.5, max_trials=2).trials["status"].tolist()
-        == ["completed"] * 2
+def test_keras_tuners_oracles_choose_the_trials_of_a_search(tmp_path, runs):
+    assert type(search(max_trials=3).tuner.oracle) is oracles.RandomSearchOracle
+    runs.clear()
+    grid = search(space={"psi": [1.0, 2.0], "alpha": [1.0, 2.0]}, directory=tmp_path)
+    assert type(grid.tuner.oracle) is oracles.GridSearchOracle
+    assert len(grid.trials.drop_duplicates(["alpha", "psi"])) == len(runs) == 5  # None in vain.
+    assert len(search(max_trials=1).trials) == 1
+    own = oracles.BayesianOptimizationOracle(
+        keras_tuner.Objective("val_log_loss", "min"), max_trials=3, num_initial_points=2, seed=1
     )
-    monkeypatch.setenv("KERASTUNER_TUNER_ID", "late")
-    with pytest.raises(ConnectionError, match="chief does not answer"):
-        search(directory=tmp_path, lease=0.5, max_trials=2)
+    result = search(oracle=own, wave_size=2)
+    assert (result.objective, len(result.trials), own.trials) == ("log_loss", 4, {})
+    with pytest.raises(InputError, match="objective is 'log_loss'"):
+        search(oracle=own, objective="cost")
+    with pytest.raises(InputError, match="'bayesian', not 'halton'"):
+        search(oracle="halton")
+
+
+def test_a_longer_search_extends_a_shorter_one(tmp_path, runs):
+    short, long = (search(directory=tmp_path, max_trials=count).trials for count in (3, 5))
+    assert long.drop(columns="chosen")[:3].equals(short.drop(columns="chosen"))
+    assert len(runs) == 5
+
+
+class Remembering(TransformerMixin, BaseEstimator):
+    seen: ClassVar[list] = []
+
+    def __init__(self, dropped="score"):
+        self.dropped = dropped
+
+    def fit(self, X, y=None):
+        self.seen.append(set(X.index))
+        self.is_fitted_ = True
+        return self
+
+    def transform(self, X):
+        return X.drop(columns=self.dropped)
+
+
+def test_a_pipelines_steps_are_fitted_once_a_fold_on_its_training_rows(table):
+    final = CSVAEClassifier(COSTS, random_state=0, **SMALL)
+    pipeline = Pipeline([("drop", Remembering()), ("model", final)])
+    Remembering.seen.clear()
+    result = search(estimator=pipeline, space=["model__alpha", "psi"], refit=True)
+    first, second, whole = Remembering.seen
+    assert not first & second
+    assert first | second == whole
+    plain = search(table[0].drop(columns="score"), table[1])
+    pd.testing.assert_frame_equal(result.trials, plain.trials)
+    assert isinstance(result.best_estimator, Pipeline)
+    assert result.best_params == {f"model__{k}": v for k, v in plain.best_params.items()}
+    assert COSTS.mean_cost(table[1], result.best_estimator.predict(table[0])) < 1
+    assert not hasattr(final, "model_")
+
+
+def test_a_pipelines_own_settings_are_searched_and_guard_its_directory(tmp_path, table):
+    def pipeline(dropped):
+        steps = [("drop", Remembering(dropped)), ("fewer", RandomUnderSampler(random_state=0))]
+        return ResamplingPipeline([*steps, ("model", CSVAEClassifier(random_state=0, **SMALL))])
+
+    space = {"drop__dropped": ["score", "age"]}
+    trials = search(estimator=pipeline("score"), space=space, directory=tmp_path).trials
+    alone = cross_validate(pipeline("age"), *table, cv=2, baseline=False)
+    assert trials["drop__dropped"].tolist() == ["score", "score", "age"]
+    assert trials["log_loss"][2] == pytest.approx(alone.summary.loc["model", "log_loss"], abs=1e-3)
+    with pytest.raises(InputError, match="other pipeline steps"):
+        search(estimator=pipeline("age"), space=space, directory=tmp_path)
+    with pytest.raises(InputError, match="not 'drop__kept'"):
+        search(estimator=pipeline("age"), space={"drop__kept": [1]})
+    with pytest.raises(InputError, match="ends in one, not Remembering"):
+        search(estimator=pipeline("age")[:1])
+
+
+def test_files_are_searched_and_validated_as_their_table_is(tmp_path, table):
+    X, y = table
+    shops = np.arange(len(X)) // 10
+    whole = X.assign(label=y, shop=shops)
+    for number, start in enumerate((0, 300)):
+        whole[start : start + 300].to_parquet(tmp_path / f"part-{number}.parquet", index=False)
+    expected = search(X, y, groups=shops.astype(str), max_trials=2).trials
+    for files in [(tmp_path, "label"), (LabelledFile(tmp_path / "*.parquet", "label"),)]:
+        found = search(*files, groups="shop", max_trials=2).trials
+        pd.testing.assert_frame_equal(found, expected)
+    estimator = CSVAEClassifier(COSTS, random_state=0, **SMALL)
+    report = cross_validate(estimator, tmp_path, "label", groups="shop", cv=2, baseline=False)
+    assert report.summary.loc["model", "cost"] == pytest.approx(expected["cost"][0])
+    with pytest.raises(InputError, match="y is missing"):
+        search(tmp_path)
+
+
+def test_a_trial_is_pruned_the_same_whenever_the_first_one_ends(monkeypatch):
+    estimator = CSVAEClassifier(COSTS, random_state=0, **SMALL | {"epochs": 16})
+    options = {"estimator": estimator, "space": {"learning_rate": [0.02, 1e-7]}}
+    together = search(**options, wave_size=3).trials
+    run = Workers.run
+    monkeypatch.setattr(Workers, "run", lambda self, calls: run(self, list(calls)[::-1]))
+    backwards = search(**options, wave_size=1).trials
+    assert together["status"].tolist() == ["completed", "completed", "pruned"]
+    pd.testing.assert_frame_equal(backwards, together, atol=1e-6)

@@ -148,6 +148,16 @@ def _add_training(parser: argparse.ArgumentParser, *, models: str = "csvae|smote
     )
 
 
+def _add_workers(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--jobs", type=int, metavar="N", help="processes on this machine; -1 is one for each core"
+    )
+    group.add_argument(
+        "--scheduler", metavar="ADDRESS", help="train on this Dask cluster, such as tcp://host:8786"
+    )
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="keras-csvae",
@@ -210,6 +220,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_training(evaluate, models="csvae|smote-sdae|FILE.keras")
     evaluate.add_argument("--folds", type=int, default=5, metavar="N", help="default: 5")
     evaluate.add_argument("--repeats", type=int, default=1, metavar="N", help="default: 1")
+    _add_workers(evaluate)
     evaluate.add_argument("--no-baseline", action="store_true", help="skip the boosted trees")
     evaluate.add_argument(
         "--by",
@@ -231,6 +242,12 @@ def build_parser() -> argparse.ArgumentParser:
     tune.add_argument(
         "--search", nargs="+", metavar="NAME", help="the settings to search (default: alpha psi)"
     )
+    tune.add_argument(
+        "--oracle",
+        choices=["random", "grid", "bayesian"],
+        help="what chooses the trials (default: the grid if it fits, and otherwise random)",
+    )
+    _add_workers(tune)
     tune.add_argument(
         "--objective",
         choices=["cost", "macro_f1", "g_mean", "average_precision", "log_loss"],

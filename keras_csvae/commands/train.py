@@ -4,7 +4,7 @@ import ast
 import shutil
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,15 +28,16 @@ from csvae_core.command.predict import policy_of
 from csvae_core.errors import InputError, check_choice
 from csvae_core.policy import Policy, as_policy, lasting
 from csvae_core.progress import progress_bar
-from csvae_core.tables import parse
-from csvae_core.tables.frames import find_columns, take_column
-from csvae_core.tables.labels import as_labels, class_indices, find_classes, typed_labels
+from csvae_core.tables.frames import find_columns
+from csvae_core.tables.labels import as_labels, class_indices, find_classes
 from csvae_core.tables.paths import Listing
 from csvae_core.tables.read import TableFile
-from csvae_core.tables.text import find_names, fold
+from csvae_core.tables.text import find_names
 from csvae_core.tables.write import write_table
 from csvae_core.terminal import say, show
+from keras_csvae.commands.cluster import workers_of
 from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier, TableEstimator
+from keras_csvae.evaluation.inputs import columns_read_by, features_of, labelled
 from keras_csvae.evaluation.splits import Experiment
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.loading import load_model
@@ -86,30 +87,16 @@ def _roles(arguments: Namespace) -> dict[str, str]:
 
 
 def _named_by(policy: Policy, names: Iterable[str]) -> list[str]:
-    read = [*policy.columns, *policy.group_columns]
-    return [name for name in names if find_names([name], read) != [None]]
+    return [name for name in names if find_names([name], columns_read_by(policy)) != [None]]
 
 
 def _labelled(
-    arguments: Namespace, table: pd.DataFrame, policy: Policy, needed: Sequence[str] = ()
+    arguments: Namespace, table: pd.DataFrame, policy: Policy, features: Sequence[Hashable] = ()
 ) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
-    """The features, the labels, and the weights, groups and times that were named.
-
-    One of those stays in the frame if the policy reads it, or if it is `needed`.
-    """
-    frame, target = take_column(table, arguments.target)
+    """The features, the labels, and the weights, groups and times that were named."""
     roles = _roles(arguments)
-    extras: dict[str, Any] = {role: take_column(frame, name)[1] for role, name in roles.items()}
-    kept = _named_by(policy, roles.values())
-    kept += [name for name in roles.values() if find_names([name], needed) != [None]]
-    unread = find_columns(frame, [name for name in roles.values() if name not in kept])
-    frame = frame.drop(columns=frame.columns[unread])
-    if arguments.weight is not None:
-        extras["sample_weight"] = parse.numbers(extras["sample_weight"])
-    if arguments.group is not None:
-        indices, texts = parse.distinct(extras["groups"])
-        extras["groups"] = np.array([fold(text) for text in texts])[indices]
-    return frame, typed_labels(target), extras
+    found = labelled(table, arguments.target, **roles, costs=[policy], features=features)
+    return found.X, found.y, {role: getattr(found, role) for role in roles}
 
 
 class _Progress(keras.callbacks.Callback):
@@ -189,9 +176,8 @@ def _score_saved(arguments: Namespace, file: TableFile) -> tuple["Report", pd.In
     model, table = load_model(arguments.model, compile=False), file.read()
     is_given = any(getattr(arguments, option) for option in POLICY_OPTIONS)
     costs = policy_of(arguments, model) if is_given else None
-    features = [column.name for column in model.schema.used] if model.schema.named else []
     policy = model.pricing if costs is None else costs
-    frame, labels, extras = _labelled(arguments, table, policy, features)
+    frame, labels, extras = _labelled(arguments, table, policy, features_of(model))
     extras.pop("times", None)
     report = score(model, frame, labels, costs=costs, **extras, **_subject(arguments, table))
     report.model_name = Path(arguments.model).name
@@ -201,20 +187,23 @@ def _score_saved(arguments: Namespace, file: TableFile) -> tuple["Report", pd.In
 def _cross_validate(arguments: Namespace, file: TableFile) -> tuple["Report", pd.Index]:
     from keras_csvae.evaluation.validate import cross_validate
 
-    estimator, table = _estimator(arguments, file), file.read()
-    frame, labels, extras = _labelled(arguments, table, as_policy(estimator.costs))
-    report = cross_validate(
-        estimator,
-        frame,
-        labels,
-        cv=arguments.folds,
-        repeats=arguments.repeats,
-        random_state=arguments.seed,
-        baseline=not arguments.no_baseline,
-        verbose=True,
-        **extras,
-        **_subject(arguments, table),
-    )
+    estimator = _estimator(arguments, file)
+    with workers_of(arguments):
+        table = file.read()
+        frame, labels, extras = _labelled(arguments, table, as_policy(estimator.costs))
+        report = cross_validate(
+            estimator,
+            frame,
+            labels,
+            cv=arguments.folds,
+            repeats=arguments.repeats,
+            random_state=arguments.seed,
+            baseline=not arguments.no_baseline,
+            n_jobs=arguments.jobs,
+            verbose=True,
+            **extras,
+            **_subject(arguments, table),
+        )
     return report, frame.index
 
 
@@ -253,14 +242,13 @@ def tune(arguments: Namespace) -> None:
         )
     file = data_file(arguments)
     estimator = _estimator(arguments, file)
-    frame, labels, extras = _labelled(arguments, file.read(), as_policy(estimator.costs))
     options = {"max_trials": arguments.trials, "cv": arguments.folds, "space": arguments.search}
-    options |= {
-        name: getattr(arguments, name) for name in ("directory", "objective", "learn_costs")
-    }
-    result = search(estimator, frame, labels, **options, **extras)
-    if result.best_estimator is None:  # A worker; the chief writes the results.
-        return
+    for name in ("directory", "oracle", "objective", "learn_costs"):
+        options[name] = getattr(arguments, name)
+    with workers_of(arguments):
+        frame, labels, extras = _labelled(arguments, file.read(), as_policy(estimator.costs))
+        result = search(estimator, frame, labels, n_jobs=arguments.jobs, **options, **extras)
+    assert result.best_estimator is not None
     say(
         f"Expected {result.objective} of the winner: {result.best_score:.4g}; as given: "
         f"{result.default_score:.4g}."

@@ -1,6 +1,5 @@
 """The questions that need a fitted model as well as its test rows."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.utils import _safe_indexing
 
-from csvae_core.errors import DataWarning
+from csvae_core.errors import collected_warnings
 from csvae_core.reasons import MOST_SAMPLED, sampled_contributions
 from csvae_core.tables.frames import as_frame
 from keras_csvae.evaluation.folds import Fitted, probabilities_of
@@ -84,7 +83,7 @@ class Probe:
         # The rows take the classes in turn, so that many classes cost no more than one.
         turns = int(np.clip(most // len(rows), 1, len(self.sought)))
         rows, chances = rows.repeat(turns), chances.repeat(turns)
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
+        with collected_warnings():
             sizes = self._contributions(rows, np.resize(self.sought, len(rows))).abs()
         sampling = replace(self.sampling[rows], weights=self.sampling.weights[rows] / chances)
         values, is_sought = sizes.to_numpy(), np.isin(self.labels[rows], self.sought)
@@ -128,7 +127,7 @@ class Probe:
         rows, _ = self._sample(_PLOTTED_ROWS, even_part=1)
         if not isinstance(model := self._model, CSVAE) or len(rows) < 2:
             return None
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
+        with collected_warnings():
             points = model.latent(self._frame(rows))[:, 0]
         points = np.pad(points, ((0, 0), (0, 1)))  # A latent space may have one dimension.
         with np.errstate(invalid="ignore"):  # Or no variance.

@@ -7,14 +7,17 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from csvae_core.costs import Costs
-from csvae_core.errors import InputError
+from csvae_core.errors import InputError, each_warning_once
 from csvae_core.policy import Policy, as_policy
 from csvae_core.progress import progress_bar
 from csvae_core.tables.text import as_text
+from csvae_core.tasks import Workers
+from keras_csvae.engine.sharing import gpu_count
 from keras_csvae.evaluation.assumptions import cost_basis
 from keras_csvae.evaluation.baseline import BoostedTrees
 from keras_csvae.evaluation.binning import By, Segmenter
-from keras_csvae.evaluation.folds import Fitted, each_warning_once, out_of_fold, probabilities_of
+from keras_csvae.evaluation.folds import Fitted, out_of_fold, probabilities_of
+from keras_csvae.evaluation.inputs import features_of, labelled
 from keras_csvae.evaluation.intervals import Sampling
 from keras_csvae.evaluation.judge import Judge
 from keras_csvae.evaluation.probe import Probe
@@ -35,7 +38,7 @@ from keras_csvae.models.classifier import TableClassifier
 def cross_validate(
     estimator: BaseEstimator,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     costs: Costs | Policy | None = None,
     cv: Any = 5,
@@ -48,6 +51,7 @@ def cross_validate(
     name: str | None = None,
     beta: float = 2.0,
     random_state: int = 0,
+    n_jobs: int | None = None,
     verbose: bool = False,
 ) -> Report:
     """Score any scikit-learn classifier on rows it did not train on.
@@ -56,6 +60,8 @@ def cross_validate(
     classifiers train all their folds together; a subclass of one has its `fit` called for each.
 
     Args:
+        X: a table, or files to read it from. Then `y`, `groups`, `times` and `sample_weight` may
+            each be the name of one of its columns.
         costs: what decisions are made and scored by: a `Policy`, or any costs that one takes.
             By default the estimator's own `costs`, or else "balanced".
         cv: a number of stratified folds, a scikit-learn splitter, or (train, test) pairs.
@@ -69,6 +75,8 @@ def cross_validate(
         name: what the report calls the data.
         beta: of the F-beta score, which is averaged over all classes but the largest.
         random_state: deals the folds.
+        n_jobs: processes to spread the folds over. None follows `joblib.parallel_config`, whose
+            Dask backend sends them to a cluster.
     """
     rival: BaseEstimator | None = baseline
     if isinstance(baseline, int | np.bool_):
@@ -79,18 +87,24 @@ def cross_validate(
                 "cross_validate takes a scikit-learn classifier, such as CSVAEClassifier, not a "
                 f"{type(given).__name__}."
             )
-    experiment = experiment_for(estimator, X, y, sample_weight, groups, times)
     own = getattr(unwrap(estimator)[0], "costs", "balanced")
-    policy = experiment.policy(own if costs is None else costs)
+    costs = own if costs is None else costs
+    X, y, sample_weight, groups, times = labelled(X, y, sample_weight, groups, times, [own, costs])
+    experiment = experiment_for(estimator, X, y, sample_weight, groups, times)
+    policy = experiment.policy(costs)
     splits = experiment.splits(cv, repeats, random_state)
     judge = Judge(experiment, splits, policy)
     segmenter = Segmenter(experiment.table.frame, experiment.index, declared_kinds(estimator))
     segments = {} if by is None else segmenter(by)
     folds = len(splits) * (1 if rival is None else 2)
-    with each_warning_once(), progress_bar(folds, "fold", verbose) as bar:
-        found, fitted = out_of_fold(estimator, experiment, splits, bar.update)
+    with (
+        each_warning_once(),
+        progress_bar(folds, "fold", verbose) as bar,
+        Workers(experiment, n_jobs, gpu_count) as workers,
+    ):
+        found, fitted = out_of_fold(estimator, workers, splits, bar.update)
         check_cost_columns(fitted, experiment.X(splits[-1].test), as_policy(own))
-        others = None if rival is None else out_of_fold(rival, experiment, splits, bar.update)[0]
+        others = None if rival is None else out_of_fold(rival, workers, splits, bar.update)[0]
     kinds = ["grouped"] * (groups is not None) + ["time-ordered"] * (times is not None)
     kind = ", ".join(kinds) or ("stratified" if isinstance(cv, int | np.integer) else "given")
     rule = _rule(estimator, policy)
@@ -113,7 +127,7 @@ def cross_validate(
 def score(
     model: Fitted,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     costs: Costs | Policy | None = None,
     groups: Any = None,
@@ -133,10 +147,15 @@ def score(
     classes = _classes(model)
     if baseline is not None:
         _classes(baseline)
+    keras_model = model_of(model)
+    policies = [costs, None if keras_model is None else keras_model.pricing]
+    X, y, sample_weight, groups, _ = labelled(
+        X, y, sample_weight, groups, None, policies, features_of(keras_model)
+    )
     experiment = Experiment(
         X, y, sample_weight, groups, classes=classes, ignored=ignored_columns(model)
     )
-    splits, keras_model = [experiment.whole()], model_of(model)
+    splits = [experiment.whole()]
     table = experiment.X(splits[0].test)
     policy, is_from_training = _test_policy(model, costs, experiment)
     if keras_model is not None:

@@ -30,6 +30,14 @@ def unwrap(estimator: Any) -> tuple[Any, list[Any]]:
     return estimator, steps
 
 
+def final_step(estimator: Any) -> tuple[str, Any]:
+    """The prefix of the last step's parameters, such as "model__", and that step."""
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        prefix, estimator = f"{prefix}{estimator.steps[-1][0]}__", estimator[-1]
+    return prefix, estimator
+
+
 def model_of(estimator: object) -> TableClassifier | None:
     """The Keras model inside, if it is one of this package's and is fitted."""
     inner, _ = unwrap(estimator)

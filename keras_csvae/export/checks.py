@@ -1,6 +1,5 @@
 """Running a written file on awkward rows, and comparing it with the model."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import tensorflow as tf
 
 from csvae_core.card import Card
 from csvae_core.columns.categories import UNSEEN
-from csvae_core.errors import DataWarning, ExportError
+from csvae_core.errors import ExportError, collected_warnings
 from csvae_core.files import PathLike
 from csvae_core.scorer import Scorer
 from csvae_core.tables.rows import Rows
@@ -45,7 +44,7 @@ def check(
     """
     random = np.random.default_rng(0)
     # A GPU rounds the inputs of matrix products, and the probes are meant to look broken.
-    with tf.device("CPU"), warnings.catch_warnings(action="ignore", category=DataWarning):
+    with tf.device("CPU"), collected_warnings():
         if graph.part == "generator":
             return Exported(Path(path), *_check_generator(graph, run, random))
         frame = probe_frame(graph, random)

@@ -1,7 +1,6 @@
 """`compile`, the one definition of the loss, and the metrics."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import is_not
@@ -12,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from csvae_core.costs import CostMatrix, Costs
-from csvae_core.errors import DataWarning, InputError, warn
+from csvae_core.errors import InputError, collected_warnings, warn
 from csvae_core.policy import Policy
 from csvae_core.tables.labels import as_labels, class_indices
 from keras_csvae import internals
@@ -128,7 +127,7 @@ class CompiledNetwork(Network):
         return optimizer
 
     def compile_from_config(self, config: Mapping[str, Any]) -> None:
-        with warnings.catch_warnings(action="ignore", category=DataWarning):  # Said when saved.
+        with collected_warnings():  # Said when saved.
             self.compile(**keras.saving.deserialize_keras_object(config))
 
     def get_compile_config(self) -> dict[str, Any]:

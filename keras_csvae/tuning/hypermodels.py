@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 import keras
 import keras_tuner
 import numpy as np
-from keras_tuner.src.engine.tuner_utils import SaveBestEpoch, TunerCallback
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from csvae_core.chunks import Chunk, chunk_reader, is_stream
 from csvae_core.costs import Costs
@@ -17,6 +16,7 @@ from keras_csvae.estimators import CSVAEClassifier, SMOTESDAEClassifier, TableEs
 from keras_csvae.evaluation.judge import Judge
 from keras_csvae.evaluation.scores import Outcomes
 from keras_csvae.evaluation.splits import Experiment, Split
+from keras_csvae.evaluation.wrappers import final_step
 from keras_csvae.models import fitting
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.tuning.space import Space
@@ -55,7 +55,7 @@ class TableHyperModel(keras_tuner.HyperModel):
         space: Sequence[str] | Mapping[str, Any] | None = None,
         objective: str | None = None,
         learn_costs: str | None = None,
-        estimator: TableEstimator | None = None,
+        estimator: BaseEstimator | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -64,17 +64,25 @@ class TableHyperModel(keras_tuner.HyperModel):
         self.objective = keras_tuner.Objective(f"val_{self.score}", OBJECTIVES[self.score])
         if "seed" in settings:
             settings["random_state"] = settings.pop("seed")
-        start = self.ESTIMATOR(costs) if estimator is None else clone(estimator)
+        whole = self.ESTIMATOR(costs) if estimator is None else clone(estimator)
+        _, start = final_step(whole)
         start.set_params(**settings)
         # Trials are compared on the same starts and batches.
         start.random_state = seed_from(start.random_state) or 0
-        self.space = Space(start, start.SEARCHED if space is None else space, learn_costs)
+        self.space = Space(whole, start.SEARCHED if space is None else space, learn_costs)
         self.space.estimator.new_model()  # Refuses a bad setting now, and not in every trial.
 
     def build(self, hp: keras_tuner.HyperParameters) -> TableClassifier:
-        model = self.space.estimator_for(hp).new_model()
+        model: TableClassifier = final_step(self.space.estimator_for(hp))[1].new_model()
         model.compile()
         return model
+
+    def refuse_pipeline(self, what: str) -> None:
+        if self.space.earlier_steps:
+            raise InputError(
+                f"{what} has only a Keras model, without the pipeline's other steps. "
+                "Use tuning.search."
+            )
 
     def judge(self, experiment: Experiment, splits: Sequence[Split]) -> Judge:
         """Under the fixed policy, which prices every trial's decisions."""
@@ -117,12 +125,14 @@ class TableHyperModel(keras_tuner.HyperModel):
         **arguments: Any,
     ) -> dict[str, float]:
         """Train a stock tuner's trial; score it on `validation_data` or a fifth of the rows."""
-        savers = [callback for callback in callbacks if isinstance(callback, SaveBestEpoch)]
-        objective = savers[0].objective if savers else self.objective
-        # The tuner's own hooks would force the slow loop, and save weights before they are final.
-        callbacks = [c for c in callbacks if not isinstance(c, SaveBestEpoch | TunerCallback)]
+        # The tuner's own callbacks would force the slow loop, and save weights before they are
+        # final. So to them the whole fit is one epoch.
+        tuners = [c for c in callbacks if type(c).__module__.startswith("keras_tuner.")]
+        callbacks = [callback for callback in callbacks if callback not in tuners]
+        objective = next((c.objective for c in tuners if hasattr(c, "objective")), self.objective)
         estimator, share = self.space.estimator_for(hp), arguments.pop("validation_split", 0.2)
         try:
+            self.refuse_pipeline("A stock tuner")
             self.check_objective(objective)
             validation, kept = arguments.pop("validation_data", None), None
             if validation is None:
@@ -151,9 +161,9 @@ class TableHyperModel(keras_tuner.HyperModel):
         except DivergedError as error:
             raise keras_tuner.errors.FailedTrialError(str(error)) from error
         metrics = self.metrics(judge.outcomes(probabilities, self.rule(estimator)), objective)
-        for saver in savers:
-            saver.set_model(model)
-            saver.on_epoch_end(0, metrics)
+        for callback in tuners:
+            callback.set_model(model)
+            callback.on_epoch_end(0, metrics)
         return metrics
 
 

@@ -1,31 +1,45 @@
 """Finished trials on disk. Each is one file, written whole or not at all, so a kill loses none."""
 
 import json
+import re
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import joblib
 import keras
+import keras_tuner
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from csvae_core.errors import InputError
 from csvae_core.files import replacing, write_text
 from csvae_core.policy import lasting
 from keras_csvae.evaluation.splits import Experiment, Split
+from keras_csvae.tuning.dispatch import TrialResult
+from keras_csvae.tuning.fit_options import FitOptions
+from keras_csvae.tuning.pruning import Curve
 from keras_csvae.tuning.space import Space
 
 
-def fingerprint(space: Space, experiment: Experiment, splits: list[Split]) -> dict[str, str]:
+def key_of(hp: keras_tuner.HyperParameters) -> str:
+    """Equal for trials that train the same. Hyperband's bookkeeping changes no result."""
+    own = {k: v for k, v in hp.values.items() if not k.startswith("tuner/") or k == "tuner/epochs"}
+    spelt = json.dumps(own, sort_keys=True, default=np.generic.item)
+    return str(joblib.hash(spelt, hash_name="sha1"))
+
+
+def fingerprint(
+    space: Space, experiment: Experiment, splits: list[Split], options: FitOptions
+) -> dict[str, str]:
     """A digest of each thing that a trial's result depends on."""
     frame, settings = experiment.table.frame, space.estimator.get_params(deep=False)
     cells = pd.util.hash_pandas_object(frame, index=False).to_numpy()
     costs = lasting(settings.pop("costs", space.estimator.costs))
+    settings.pop("verbose", None)
     if not space.estimator.trains_in_waves():  # The user's own code is part of the search.
         settings["class"] = type(space.estimator).__qualname__
-    if isinstance(layer := settings.get("encoder"), keras.Layer):
-        settings["encoder"] = layer.get_config()
     parts = {
         "data": (
             list(map(str, frame.columns)),
@@ -35,26 +49,46 @@ def fingerprint(space: Space, experiment: Experiment, splits: list[Split]) -> di
             experiment.weights,
         ),
         "costs": repr(costs if isinstance(costs, str) else costs.get_config()),
-        "search space": repr((space.ranges, space.learn_costs)),
-        "settings": repr(sorted((k, v) for k, v in settings.items() if k != "verbose")),
+        "search space": _spelt([space.ranges, space.learn_costs]),
+        "settings": _spelt([sorted(settings.items()), options.described()]),
+        "pipeline steps": _spelt(space.earlier_steps),
         "folds": [(split.train, split.test, split.groups) for split in splits],
     }
     return {name: joblib.hash(part, hash_name="sha1") for name, part in parts.items()}
 
 
+def _spelt(value: object) -> str:
+    """Like `repr`, but never cut short, and the same in every process."""
+    if isinstance(value, BaseEstimator):
+        return f"{type(value).__qualname__}{_spelt(value.get_params(deep=False))}"
+    if isinstance(value, keras.Layer):
+        return _spelt(value.get_config())
+    if isinstance(value, np.ndarray | pd.Index):
+        return _spelt(value.tolist())
+    if isinstance(value, Mapping):
+        return _spelt(list(value.items()))
+    if isinstance(value, list | tuple):
+        return f"{type(value).__name__}({', '.join(map(_spelt, value))})"
+    if (code := getattr(value, "__code__", None)) is not None:  # Lambdas all have one name.
+        return _spelt([code.co_code, code.co_names, code.co_consts])
+    if callable(value) and type(value).__repr__ is object.__repr__:
+        return _spelt([type(value).__qualname__, getattr(value, "__dict__", None)])
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+
+
 class Journal:
     """A folder of results for one search. It refuses to serve any other."""
 
-    def __init__(self, folder: Path, digests: Mapping[str, str], seed: int) -> None:
+    def __init__(self, folder: Path, digests: Mapping[str, str]) -> None:
         self._folder, card = folder / "results", folder / "search.json"
         if not card.exists():
             if any(self._folder.glob("*.npz")):
                 raise InputError(f"{folder} has results but no {card.name}. Use another directory.")
-            write_text(card, json.dumps({"digests": digests, "seed": seed}))
+            write_text(card, json.dumps({"digests": digests}))
         try:
-            saved = json.loads(card.read_text(encoding="utf-8"))
-            changed = [name for name, digest in digests.items() if saved["digests"][name] != digest]
-        except (ValueError, LookupError, TypeError):
+            saved = json.loads(card.read_text(encoding="utf-8"))["digests"]
+            changed = [name for name, digest in digests.items() if saved.get(name) != digest]
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
                 f"{card} is damaged. Use another directory, or delete this one."
             ) from None
@@ -63,24 +97,19 @@ class Journal:
                 f"{folder} holds a search with other {' and other '.join(changed)}. "
                 "Use another directory, or delete this one to start again."
             )
-        self.seed = int(saved["seed"])
         self._folder.mkdir(exist_ok=True)
+        self._keys = {path.stem for path in self._folder.glob("*.npz")}
 
-    def _path(self, values: Mapping[str, Any]) -> Path:
-        # Hyperband's bookkeeping does not change a result, and a float may cross a wire as float32.
-        own = {k: v for k, v in values.items() if not k.startswith("tuner/") or k == "tuner/epochs"}
-        spelt = sorted(
-            (k, f"{np.float32(v):.7g}" if isinstance(v, int | float) else v) for k, v in own.items()
-        )
-        return self._folder / f"{joblib.hash(json.dumps(spelt), hash_name='sha1')}.npz"
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
 
-    def get(self, values: Mapping[str, Any]) -> tuple[np.ndarray, bool] | None:
-        """A trial's test probabilities, and whether it was stopped early as hopeless."""
-        if not self._path(values).exists():
-            return None
-        with np.load(self._path(values), allow_pickle=False) as saved:
-            return saved["probabilities"].astype(float), bool(saved["pruned"])
+    def __getitem__(self, key: str) -> TrialResult:
+        with np.load(self._folder / f"{key}.npz", allow_pickle=False) as saved:
+            curves = [Curve(**own) for own in json.loads(saved["curves"].item())]
+            return TrialResult(saved["probabilities"].astype(float), curves, bool(saved["pruned"]))
 
-    def put(self, values: Mapping[str, Any], probabilities: np.ndarray, pruned: bool) -> None:
-        with replacing(self._path(values)) as draft:
-            np.savez(draft, probabilities=probabilities.astype(np.float32), pruned=pruned)
+    def __setitem__(self, key: str, result: TrialResult) -> None:
+        curves = json.dumps([asdict(curve) for curve in result.curves], default=np.generic.item)
+        with replacing(self._folder / f"{key}.npz") as draft:
+            np.savez(draft, probabilities=result.probabilities, curves=curves, pruned=result.pruned)
+        self._keys.add(key)

@@ -1,12 +1,17 @@
-"""An oracle over a fixed list of candidates, which can hand out any number at once."""
+"""Choosing among Keras Tuner's oracles, and one for a list of candidates."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras_tuner
+import numpy as np
+from keras_tuner import oracles
+from keras_tuner.engine.hyperparameters import Choice
 from keras_tuner.engine.trial import TrialStatus
-from scipy.stats import qmc
+
+from csvae_core.errors import check_choice
 
 
 class CandidateOracle(keras_tuner.Oracle):
@@ -19,33 +24,40 @@ class CandidateOracle(keras_tuner.Oracle):
         self.candidates = list(candidates)
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
+        if len(self.trials) >= len(self.candidates):
+            return {"status": TrialStatus.STOPPED}
         return {"status": TrialStatus.RUNNING, "values": dict(self.candidates[len(self.trials)])}
 
 
-def grid(space: keras_tuner.HyperParameters, most: int | None) -> list[dict[str, Any]]:
-    """Every combination, with a range cut into steps as Keras Tuner's GridSearch cuts it."""
-    names = [hp.name for hp in space.space]
-    combinations = itertools.islice(itertools.product(*(hp.values for hp in space.space)), most)
-    return [dict(zip(names, values, strict=True)) for values in combinations]
+def named_oracle(
+    name: str | None,
+    objective: keras_tuner.Objective,
+    space: keras_tuner.HyperParameters,
+    trials: int,
+    seed: int,
+) -> keras_tuner.Oracle:
+    """With no name, the grid if `trials` cover it, and otherwise a random search."""
+    kinds = {
+        "random": oracles.RandomSearchOracle,
+        "grid": oracles.GridSearchOracle,
+        "bayesian": oracles.BayesianOptimizationOracle,
+    }
+    if name is None:
+        sizes = [len(hp.values) if isinstance(hp, Choice) else math.inf for hp in space.space]
+        name = "grid" if math.prod(sizes) <= trials else "random"
+    check_choice("oracle, unless it is one of Keras Tuner's,", name, kinds)
+    if not trials:  # To Keras Tuner, that would mean no limit.
+        return CandidateOracle(objective, [])
+    # It takes 0 for no seed, and draws nearly the same trials from neighbouring seeds.
+    scattered = int(np.random.default_rng(seed).integers(1, 2**31))
+    return kinds[name](objective, max_trials=trials, seed=scattered)
 
 
-def spread(
-    space: keras_tuner.HyperParameters, count: int, seed: int | None
-) -> list[dict[str, Any]]:
-    """The whole grid if it is small enough; otherwise Halton points, which leave no large gaps.
-
-    A longer list begins with the shorter one, so a finished search can be extended.
-    """
-    if (
-        all(hasattr(hp, "ordered") for hp in space.space)
-        and len(whole := grid(space, count + 1)) <= count
-    ):
-        return whole
-    found: list[dict[str, Any]] = []
-    for point in qmc.Halton(len(space.space), seed=seed).random(20 * count):
-        values = {
-            hp.name: hp.prob_to_value(share) for hp, share in zip(space.space, point, strict=True)
-        }
-        if len(found) < count and values not in found:
-            found.append({k: v.item() if hasattr(v, "item") else v for k, v in values.items()})
-    return found
+def foresee_grid(oracle: oracles.GridSearchOracle) -> Iterator[keras_tuner.HyperParameters]:
+    """The cells in this oracle's order. It names each only after the one before has ended."""
+    space = oracle.get_space()
+    axes = [dict.fromkeys([hp.default, *hp.values]) for hp in space.space]
+    for cell in itertools.islice(itertools.product(*axes), oracle.max_trials):
+        hp = space.copy()
+        hp.values = dict(zip((own.name for own in space.space), cell, strict=True))
+        yield hp

@@ -1,41 +1,44 @@
 """The one-call search: cross-validated trials, a winner that noise cannot pick, an honest score."""
 
+import copy
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import keras_tuner
 import numpy as np
 import pandas as pd
 from keras_tuner.engine.trial import Trial
-from keras_tuner.src.distribute import utils as roles
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number
 from csvae_core.files import PathLike, replacing
 from csvae_core.policy import Policy
 from csvae_core.tables.labels import as_labels, find_classes
-from keras_csvae.estimators import TableEstimator, seed_from
+from keras_csvae.estimators import TableEstimator
+from keras_csvae.evaluation.inputs import labelled
 from keras_csvae.evaluation.scores import Outcomes
+from keras_csvae.evaluation.wrappers import final_step
 from keras_csvae.tuning.hypermodels import OBJECTIVES, TableHyperModel
-from keras_csvae.tuning.oracle import CandidateOracle, spread
+from keras_csvae.tuning.oracle import named_oracle
 from keras_csvae.tuning.space import DEFAULTS
-from keras_csvae.tuning.tuner import WaveTuner
+from keras_csvae.tuning.study import Study
+from keras_csvae.tuning.tuner import WaveTuner, refuse_chief
 
 _PER_MEMBER = {"alpha", "psi"}  # Trials that differ only in these can live in one model.
 
 
 @dataclass
 class SearchResult:
-    """What `search` found. In a worker process only `tuner` is set.
+    """What `search` found.
 
     Attributes:
         best_estimator: the winner, fitted on every row; None with `refit=False`.
-        best_params: how it differs from the estimator that was given.
+        best_params: how it differs from the estimator that was given, for `set_params`.
         best_score: an estimate of its score that the choice cannot flatter: each fold is scored
             with the trials that the other folds would have chosen.
         default_score: the score of the estimator as it was given, on the same folds.
@@ -46,7 +49,7 @@ class SearchResult:
     objective: str
     trials: pd.DataFrame
     best_params: dict[str, Any]
-    best_estimator: TableEstimator | None = None
+    best_estimator: BaseEstimator | None = None
     best_score: float = np.nan
     default_score: float = np.nan
 
@@ -61,16 +64,54 @@ class SearchResult:
         return drawn
 
 
+class _SearchTuner(WaveTuner):
+    """Begins with the estimator as given, which may lie outside any oracle's space.
+
+    Its oracle always starts afresh and is answered from the journal, so that the same arguments
+    give the same search, whatever else the directory holds.
+    """
+
+    def __init__(
+        self, oracle: keras_tuner.Oracle, hypermodel: TableHyperModel, **options: Any
+    ) -> None:
+        hp = hypermodel.space.declared()
+        hp.values[DEFAULTS] = True
+        self._given = Trial(hp, trial_id="given")
+        super().__init__(oracle, hypermodel, **options)
+
+    def trials(self) -> list[Trial]:
+        return [self._given, *super().trials()]
+
+    def save(self) -> None:
+        """The journal is all that a rerun needs."""
+
+    def _record(self, trial: Trial, metrics: dict[str, float]) -> None:
+        if trial is not self._given:
+            return super()._record(trial, metrics)
+        for name, value in metrics.items():
+            trial.metrics.register(name, OBJECTIVES.get(name.removeprefix("val_"), "min"))
+            trial.metrics.update(name, value)
+        return self.oracle.score_trial(trial)
+
+    def on_trial_end(self, trial: Trial) -> None:
+        if trial is not self._given:
+            super().on_trial_end(trial)
+
+    def _keep_best(self, study: Study) -> None:
+        """`search` has its own rule for the winner."""
+
+
 def search(
-    estimator: TableEstimator,
+    estimator: BaseEstimator,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     costs: Costs | Policy | None = None,
     max_trials: int = 30,
     cv: Any = 5,
     directory: PathLike | None = None,
     space: Sequence[str] | Mapping[str, Any] | None = None,
+    oracle: str | keras_tuner.Oracle | None = None,
     objective: str | None = None,
     learn_costs: str | None = None,
     groups: Any = None,
@@ -80,7 +121,7 @@ def search(
     refit: bool = True,
     wave_size: int | None = None,
     prune: bool = True,
-    lease: float = 60.0,
+    n_jobs: int | None = None,
     verbose: bool = True,
 ) -> SearchResult:
     """Search an estimator's settings by cross-validation, starting from those it was given.
@@ -90,9 +131,12 @@ def search(
     one larger ensemble.
 
     Args:
+        estimator: a `CSVAEClassifier`, a `SMOTESDAEClassifier`, or a pipeline that ends in one.
         costs: costs or a `Policy` in place of the estimator's own. The winner has them too.
         directory: keeps finished trials, so that a rerun resumes or extends the search.
         space: setting names, or `{name: (low, high) or [choices]}`. By default alpha and psi.
+        oracle: "random", "grid", "bayesian", or any Keras Tuner oracle, which then has its own
+            limit in place of `max_trials`. By default the grid if it fits, and otherwise random.
         objective: "cost" under the estimator's policy, "macro_f1", "g_mean", "average_precision"
             or "log_loss". By default "cost", or "macro_f1" when learning the costs.
         learn_costs: "values" searches how much more medium and high mistakes cost, keeping the
@@ -103,83 +147,88 @@ def search(
     """
     check_number("max_trials", max_trials, 1, whole=True)
     check_number("average", average, 1, whole=True)
-    if not isinstance(estimator, TableEstimator):
+    refuse_chief()
+    if not isinstance(final := final_step(estimator)[1], TableEstimator):
         raise InputError(
-            "search takes a CSVAEClassifier or a SMOTESDAEClassifier, not "
-            f"{type(estimator).__name__}."
+            "search takes a CSVAEClassifier, a SMOTESDAEClassifier or a pipeline that ends in "
+            f"one, not {type(final).__name__}."
         )
-    if roles.has_chief_oracle() and directory is None:
-        raise InputError("A chief and its workers need a directory that they all share.")
-    if costs is not None:
-        estimator = clone(estimator).set_params(costs=costs)
-    if learn_costs and estimator.classes is None:
-        estimator = clone(estimator).set_params(classes=find_classes(as_labels(y)).tolist())
+    _, final = final_step(estimator := clone(estimator))
+    final.set_params(**{} if costs is None else {"costs": costs})
+    X, y, sample_weight, groups, times = labelled(X, y, sample_weight, groups, times, [final.costs])
+    if learn_costs and final.classes is None:
+        final.set_params(classes=find_classes(as_labels(y)).tolist())
+    if isinstance(oracle, keras_tuner.Oracle):
+        objective = _objective_of(oracle, objective)
     hypermodel = TableHyperModel(
         estimator=estimator, space=space, objective=objective, learn_costs=learn_costs
     )
-    hp = keras_tuner.HyperParameters()
-    hypermodel.space.declare(hp)
-    candidates = [
-        hp.values | {DEFAULTS: True},
-        *spread(hp, max_trials - 1, seed_from(hypermodel.space.estimator.random_state)),
-    ]
+    if isinstance(oracle, keras_tuner.Oracle):
+        oracle = copy.deepcopy(oracle)  # So that it can serve again.
+    else:
+        declared, seed = hypermodel.space.declared(), hypermodel.space.estimator.random_state
+        oracle = named_oracle(
+            oracle, hypermodel.objective, declared, max_trials - 1, cast(int, seed)
+        )
     with ExitStack() as stack:
         folder = Path(directory or stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        oracle = CandidateOracle(hypermodel.objective, candidates)
-        options = {"cv": cv, "wave_size": wave_size, "prune": prune, "lease": lease}
-        tuner = WaveTuner(
+        options = {"cv": cv, "wave_size": wave_size, "prune": prune, "n_jobs": n_jobs}
+        tuner = _SearchTuner(
             oracle, hypermodel, directory=folder.parent, project_name=folder.name, **options
         )
         tuner.search(X, y, groups=groups, times=times, sample_weight=sample_weight, verbose=verbose)
-        if roles.has_chief_oracle() and not roles.is_chief_oracle():
-            return SearchResult(tuner, hypermodel.score, pd.DataFrame(), {})
         mergeable = (
-            set(hypermodel.space.ranges) <= _PER_MEMBER
-            and not learn_costs
-            and estimator.calibrate
-            and {"members", *_PER_MEMBER} <= set(estimator.get_params())
+            {name for trial in tuner.trials() for name in trial.hyperparameters.values}
+            <= {DEFAULTS, *_PER_MEMBER}
+            and final.calibrate
+            and {"members", *_PER_MEMBER} <= set(final.get_params())
         )
         return _conclude(tuner, average if mergeable else 1, refit)
 
 
+def _objective_of(oracle: keras_tuner.Oracle, objective: str | None) -> str | None:
+    """The oracle and the choice of the winner must go by the same one."""
+    own = str(oracle.objective.name).removeprefix("val_")
+    if own in OBJECTIVES and objective not in (None, own):
+        raise InputError(f"The oracle's objective is {own!r}, and search was given {objective!r}.")
+    return own if own in OBJECTIVES else objective
+
+
 def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
-    name, trials = tuner.hypermodel.score, tuner.completed()
+    assert tuner.study is not None
+    study, name, completed = tuner.study, tuner.hypermodel.score, tuner.completed()
+    trials = [trial.hyperparameters for trial in completed]
     sign = 1 if OBJECTIVES[name] == "min" else -1
-    folds = np.repeat(range(len(tuner.splits)), [len(split.test) for split in tuner.splits])
-    masks = [folds == fold for fold in range(len(tuner.splits))]
+    folds = np.repeat(range(len(study.splits)), [len(split.test) for split in study.splits])
+    masks = [folds == fold for fold in range(len(study.splits))]
 
     def loss(outcomes: Outcomes) -> float:
         return sign * float(getattr(outcomes, name)())
 
     # Each trial's loss and log loss on all rows, on each fold, and on all but each fold.
     subsets = [folds >= 0, *masks, *(~mask if len(masks) > 1 else mask for mask in masks)]
-    results = filter(None, map(tuner.outcomes, trials))
+    results = filter(None, map(study.outcomes, trials))
     table = np.array(
         [[(loss(own[rows]), own[rows].log_loss()) for rows in subsets] for own in results]
     )
     overall, by_fold, without_fold = np.split(table, [1, 1 + len(masks)], axis=1)
-    has_default = bool(trials[0].hyperparameters.values.get(DEFAULTS))
+    has_default = bool(trials[0].values.get(DEFAULTS))
     parts = []
     for fold, mask in enumerate(masks):
         others = np.delete(by_fold[..., 0], fold, axis=1)
         picks = choose(without_fold[:, fold], others, has_default, average)
-        parts.append(vars(tuner.outcomes(*(trials[i] for i in picks))[mask]).values())  # type: ignore[index]
+        parts.append(vars(study.outcomes(*(trials[i] for i in picks))[mask]).values())  # type: ignore[index]
     cross_fitted = Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
 
-    chosen = [trials[i] for i in choose(overall[:, 0], by_fold[..., 0], has_default, average)]
-    winner, given = _merged(tuner, chosen), tuner.hypermodel.space.estimator.get_params(deep=False)
-    frame = tuner.trials_frame()
-    frame["chosen"] = frame.index.isin([int(trial.trial_id) for trial in chosen])
+    picks = choose(overall[:, 0], by_fold[..., 0], has_default, average)
+    winner, frame = _merged(study, [trials[i] for i in picks]), tuner.trials_frame()
+    frame["chosen"] = [trial in [completed[i] for i in picks] for trial in tuner.trials()]
     return SearchResult(
         tuner,
         name,
         frame,
-        {
-            key: value
-            for key, value in winner.get_params(deep=False).items()
-            if repr(value) != repr(given[key])
-        },
-        tuner.refit(winner) if refit else None,
+        tuner.hypermodel.space.changes(winner),
+        study.refit(winner) if refit else None,
         sign * loss(cross_fitted),
         sign * overall[0, 0, 0] if has_default else np.nan,
     )
@@ -200,15 +249,17 @@ def choose(scores: np.ndarray, by_fold: np.ndarray, has_default: bool, most: int
     return [index for index in ranked if level[index]][:most]
 
 
-def _merged(tuner: WaveTuner, trials: list[Trial]) -> TableEstimator:
-    first, *rest = estimators = [tuner.estimator_for(trial) for trial in trials]
+def _merged(study: Study, trials: list[keras_tuner.HyperParameters]) -> BaseEstimator:
+    winner, *rest = map(study.estimator_for, trials)
     if not rest:
-        return first
-    members = first.members_for(len(tuner.experiment.table))
+        return winner
+    first, *_ = finals = [final_step(estimator)[1] for estimator in (winner, *rest)]
+    members = first.members_for(len(study.experiment.table))
     values = {
-        name: np.concatenate([np.broadcast_to(getattr(e, name), members) for e in estimators])
+        name: np.concatenate([np.broadcast_to(getattr(own, name), members) for own in finals])
         for name in _PER_MEMBER
     }
-    return first.set_params(
+    first.set_params(
         members=members * len(trials), **{k: tuple(v.tolist()) for k, v in values.items()}
     )
+    return winner

@@ -1,52 +1,57 @@
-"""Training trials x folds as members of the engine's waves."""
+"""A worker's part of a search: training some trials' folds as members of the engine's waves."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from csvae_core.errors import DivergedError
-from keras_csvae.engine.driver import HeldOutLogits, Observer, train_jobs, wave_capacity
-from keras_csvae.engine.loop import Logs, Solver
-from keras_csvae.engine.wave import Wave
-from keras_csvae.estimators import TableEstimator
-from keras_csvae.evaluation.folds import Fold, out_of_fold
+from keras_csvae.engine.driver import train_jobs, wave_capacity
+from keras_csvae.engine.sharing import device_turn
+from keras_csvae.evaluation.folds import Fold, fit_and_test
 from keras_csvae.evaluation.splits import Experiment, Split
+from keras_csvae.evaluation.wrappers import final_step
 from keras_csvae.models import fitting
-from keras_csvae.settings import CONTINUOUS_ROLES
+from keras_csvae.tuning.pruning import Curve, Pruner
 
 _KEPT_SHAPES = 6
-_FEWEST_EPOCHS, _HOPELESS_RATIO, _HOPELESS_MARGIN = 8, 1.3, 0.01
 
 
-class _Pruner(Observer):
-    """Stops a job whose log loss is far behind the best that its fold has seen at that epoch.
+@dataclass(frozen=True)
+class Plan:
+    """A trial as a worker sees it.
 
     Attributes:
-        folds: each job's fold, by the job's id.
-        pruned: the ids of the jobs that it stopped.
+        key: names its result.
+        shape: equal for trials that differ only in costs and continuous settings.
+        fit_arguments: for a fold's number, what else `fit` is to be given. It rules out waves.
+        sets_bar: whether this is the trial that others are pruned against.
     """
 
-    def __init__(self, records: dict[tuple[int, int, int], float], folds: dict[int, int]) -> None:
-        self._records, self.folds = records, folds
-        self.pruned: set[int] = set()
+    key: str
+    estimator: BaseEstimator
+    shape: str
+    fit_arguments: Callable[[int], Mapping[str, object]] | None = None
+    sets_bar: bool = False
 
-    def start(self, wave: Wave, held_out_logits: HeldOutLogits) -> tuple[Solver, int]:
-        self._wave = wave
-        return super().start(wave, held_out_logits)
 
-    def epoch_ends(self, epoch: int, logs: Logs) -> None:
-        epochs = self._wave.stage.epochs
-        usual = self._wave.jobs[0].feed.usual_epochs or epochs
-        if not max(_FEWEST_EPOCHS, usual / 4) <= epoch + 1 < epochs:
-            return
-        for job in self._wave.jobs:
-            if job.best is not None and not job.stopped:
-                key, loss = (self.folds[id(job)], epochs, epoch), job.best.review.log_loss
-                record = self._records[key] = min(loss, self._records.get(key, loss))
-                if loss > _HOPELESS_RATIO * record + _HOPELESS_MARGIN:
-                    job.stopped = True
-                    self.pruned.add(id(job))
+class Unit(NamedTuple):
+    """The least that a task can hold."""
+
+    plan: Plan
+    fold: int
+
+
+class FoldResult(NamedTuple):
+    key: str
+    fold: int
+    probabilities: np.ndarray  # Of the test rows; NaN if training diverged.
+    curve: Curve
+    pruned: bool
 
 
 class TrialRunner:
@@ -56,57 +61,84 @@ class TrialRunner:
     cannot train in waves, such as a user's subclass, has its `fit` called for each fold instead.
     """
 
-    def __init__(self, experiment: Experiment, splits: Sequence[Split], *, prune: bool) -> None:
-        self._experiment, self._splits, self._prune = experiment, splits, prune
-        self._shapes: dict[str, list[Fold]] = {}
-        self._records: dict[tuple[int, int, int], float] = {}
+    def __init__(self, experiment: Experiment, splits: Sequence[Split]) -> None:
+        self._experiment, self._splits = experiment, splits
+        self._idle: list[tuple[tuple[str, int], Fold]] = []
+        self._in_waves: dict[str, bool] = {}
+        self._lock = threading.Lock()
 
-    def _folds(self, estimator: TableEstimator) -> list[Fold]:
-        """Empty if the estimator does not train in waves."""
-        estimator.check()
-        free = {"costs", *estimator.with_role(*CONTINUOUS_ROLES)}
-        key = repr({k: v for k, v in estimator.get_params(deep=False).items() if k not in free})
-        folds = self._shapes.pop(key, None)
-        if folds is None:
-            splits = self._splits if estimator.trains_in_waves() else []
-            folds = [Fold.of(estimator, self._experiment, split) for split in splits]
-        self._shapes[key] = folds
-        if len(self._shapes) > _KEPT_SHAPES:
-            del self._shapes[next(iter(self._shapes))]
-        return folds
+    def __reduce__(self) -> tuple[type["TrialRunner"], tuple[Experiment, Sequence[Split]]]:
+        return type(self), (self._experiment, self._splits)
 
-    def wave_size(self, estimator: TableEstimator) -> int:
-        """How many trials fill the device."""
-        folds = self._folds(estimator)
-        return max(1, wave_capacity(folds[0].job) // len(folds)) if folds else 1
+    def capacity(self, unit: Unit) -> int:
+        """How many units like this one fill the device."""
+        if not self._trains_in_waves(unit.plan):
+            return 1
+        with device_turn(), self._folds([unit]) as [fold]:
+            return wave_capacity(fold.job)
 
-    def run(self, estimators: Sequence[TableEstimator]) -> Iterator[tuple[int, np.ndarray, bool]]:
-        """Yield each trial as it ends: its index, its test probabilities, and if it was pruned."""
-        jobs, tests, trials, count = [], [], [], len(self._splits)
-        for trial, estimator in enumerate(estimators):
-            folds = self._folds(estimator)
-            if not folds:
-                yield trial, self._by_fit(estimator), False
-                continue
-            jobs += [fitting.vary(f.model, f.job, estimator, estimator.costs) for f in folds]
-            tests += [fold.test for fold in folds]
-            trials.append(trial)
-        if not jobs:
-            return
-        pruner = _Pruner(self._records, {id(job): n % count for n, job in enumerate(jobs)})
-        found: dict[int, np.ndarray] = {}
-        done: Counter[int] = Counter()
-        for index, probabilities in train_jobs(jobs, tests, pruner if self._prune else None):
-            found[index], place = probabilities, index // count
-            done[place] += 1
-            if done[place] == count:
-                own = range(place * count, (place + 1) * count)
-                was_pruned = any(id(jobs[n]) in pruner.pruned for n in own)
-                yield trials[place], np.concatenate([found.pop(n) for n in own]), was_pruned
+    def run(self, units: Sequence[Unit], bars: Mapping[int, Curve] | None) -> list[FoldResult]:
+        """`bars` are the first trial's curves by fold, as far as known. None prunes nothing."""
+        together = [unit for unit in units if self._trains_in_waves(unit.plan)]
+        apart = [unit for unit in units if not self._trains_in_waves(unit.plan)]
+        with device_turn(), self._folds(together) as folds:
+            results = _train_together(together, folds, bars) if together else []
+            return results + [self._by_fit(unit) for unit in apart]
 
-    def _by_fit(self, estimator: TableEstimator) -> np.ndarray:
+    def _trains_in_waves(self, plan: Plan) -> bool:
+        if plan.shape not in self._in_waves:
+            _, final = final_step(plan.estimator)
+            self._in_waves[plan.shape] = plan.fit_arguments is None and final.trains_in_waves()
+        return self._in_waves[plan.shape]
+
+    @contextmanager
+    def _folds(self, units: Sequence[Unit]) -> Iterator[list[Fold]]:
+        """Each unit's fold. No other thread has it meanwhile, and it is kept for later tasks."""
+        taken: dict[tuple[str, int], Fold] = {}
+        for plan, number in units:
+            if (key := (plan.shape, number)) not in taken:
+                split = self._splits[number]
+                taken[key] = self._take(key) or Fold.of(plan.estimator, self._experiment, split)
+        yield [taken[plan.shape, number] for plan, number in units]
+        with self._lock:
+            self._idle += taken.items()
+            shapes = dict.fromkeys(shape for (shape, _), _ in reversed(self._idle))
+            recent = list(shapes)[:_KEPT_SHAPES]
+            self._idle = [(key, fold) for key, fold in self._idle if key[0] in recent]
+
+    def _take(self, wanted: tuple[str, int]) -> Fold | None:
+        with self._lock:
+            for place, (key, _) in enumerate(self._idle):
+                if key == wanted:
+                    return self._idle.pop(place)[1]
+        return None
+
+    def _by_fit(self, unit: Unit) -> FoldResult:
+        plan, split = unit.plan, self._splits[unit.fold]
+        arguments = plan.fit_arguments(unit.fold) if plan.fit_arguments else {}
         try:
-            return np.concatenate(out_of_fold(estimator, self._experiment, self._splits)[0])
+            probabilities, _ = fit_and_test(plan.estimator, self._experiment, split, **arguments)
         except DivergedError:
-            rows = sum(len(split.test) for split in self._splits)
-            return np.full((rows, len(self._experiment.classes)), np.nan)
+            probabilities = np.full((len(split.test), len(self._experiment.classes)), np.nan)
+        return FoldResult(plan.key, unit.fold, probabilities.astype(np.float32), Curve(), False)
+
+
+def _train_together(
+    units: Sequence[Unit], folds: Sequence[Fold], bars: Mapping[int, Curve] | None
+) -> list[FoldResult]:
+    jobs = []
+    for unit, fold in zip(units, folds, strict=True):
+        _, final = final_step(unit.plan.estimator)
+        jobs.append(fitting.vary(fold.model, fold.job, final, final.costs))
+    curves = {id(job): Curve.of(job) for job in jobs}
+    pairs = list(zip(units, map(id, jobs), strict=True))
+    known = {}
+    if bars is not None:
+        known = {**bars, **{unit.fold: curves[job] for unit, job in pairs if unit.plan.sets_bar}}
+    pruner = Pruner(curves, {job: known[unit.fold] for unit, job in pairs if unit.fold in known})
+    results = []
+    for index, probabilities in train_jobs(jobs, [fold.test for fold in folds], pruner):
+        (plan, fold_number), job = pairs[index]
+        found = probabilities.astype(np.float32)
+        results.append(FoldResult(plan.key, fold_number, found, curves[job], job in pruner.pruned))
+    return results

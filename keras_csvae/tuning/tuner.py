@@ -1,47 +1,60 @@
-"""A Keras Tuner that trains a whole wave of trials, with all their folds, at once."""
+"""A Keras Tuner that trains whole waves of trials, with all their folds, on any joblib workers."""
 
+import itertools
+import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
-import grpc
+import keras
 import keras_tuner
 import numpy as np
 import pandas as pd
+from keras_tuner import oracles
 from keras_tuner.engine.trial import Trial, TrialStatus
-from keras_tuner.src.distribute import utils as roles
+from tqdm import tqdm
 
-from csvae_core.errors import DivergedError, InputError, check_number
+from csvae_core.errors import DivergedError, InputError, check_number, each_warning_once
+from csvae_core.files import PathLike
 from csvae_core.progress import progress_bar
-from keras_csvae.estimators import TableEstimator
-from keras_csvae.evaluation.folds import each_warning_once
-from keras_csvae.evaluation.scores import Outcomes
-from keras_csvae.evaluation.wrappers import experiment_for
+from csvae_core.tasks import Workers
+from keras_csvae.engine.sharing import gpu_count
 from keras_csvae.models.classifier import TableClassifier
-from keras_csvae.tuning.cluster import Chief, ImpatientStub, renewing
+from keras_csvae.models.loading import load_model
+from keras_csvae.tuning.dispatch import Dispatcher
+from keras_csvae.tuning.fit_options import FitOptions
 from keras_csvae.tuning.hypermodels import OBJECTIVES, TableHyperModel
-from keras_csvae.tuning.journal import Journal, fingerprint
-from keras_csvae.tuning.oracle import CandidateOracle, grid
+from keras_csvae.tuning.journal import key_of
+from keras_csvae.tuning.oracle import CandidateOracle, foresee_grid
+from keras_csvae.tuning.snapshots import restore_oracle, save_oracle
 from keras_csvae.tuning.space import DEFAULTS
+from keras_csvae.tuning.study import Study
 from keras_csvae.tuning.trials import TrialRunner
 
-_ADAPTIVE_WAVE = 8  # A Bayesian oracle needs results before it can choose better trials.
+# How many trials an oracle names before it hears of their results. Neither number depends on the
+# workers, so that the trials do not. Hyperband says itself when it needs results.
+_LONG_ROUND, _SHORT_ROUND = 1024, 4
+_UNHURRIED = (oracles.RandomSearchOracle, oracles.HyperbandOracle, CandidateOracle)
+_SECONDS_BETWEEN_SAVES = 2
+_PRUNED = "Stopped early, far behind the first trial."
 
 
 class WaveTuner(keras_tuner.Tuner):
     """Cross-validates trials from any oracle as members of one compiled loop.
 
-    To resume, call `search` again with the same data: the oracle starts afresh, and trials that
-    finished are answered from the directory. With Keras Tuner's KERASTUNER_* variables set, the
-    process is a chief or a worker; all must share the directory.
+    Like any tuner, it reloads what its directory holds, and `search` goes on from there.
 
     Args:
         oracle: any Keras Tuner oracle, with `objective=hypermodel.objective`.
         hypermodel: a `CSVAEHyperModel` or an `SDAEHyperModel`.
         cv: a number of folds, a scikit-learn splitter, or (train, test) pairs.
-        wave_size: trials at a time. By default as many as the device has room for.
-        prune: stop a trial whose out-of-fold log loss lags far behind the best so far.
-        lease: seconds of silence after which a worker, or the chief, is given up for dead.
+        wave_size: the most trials in a task; by default, as many as a worker's device has room
+            for. Also how many a Bayesian oracle chooses before it sees their results; by default 4.
+        prune: stop a trial whose out-of-fold log loss lags far behind the first trial's.
+        n_jobs: processes to spread the waves over. None follows `joblib.parallel_config`, whose
+            Dask backend sends them to a cluster.
     """
 
     hypermodel: TableHyperModel
@@ -54,208 +67,240 @@ class WaveTuner(keras_tuner.Tuner):
         cv: Any = 5,
         wave_size: int | None = None,
         prune: bool = True,
-        lease: float = 60.0,
-        directory: Any = None,
+        n_jobs: int | None = None,
+        directory: PathLike | None = None,
         project_name: str | None = None,
         overwrite: bool = False,
     ) -> None:
+        refuse_chief()
         hypermodel.check_objective(oracle.objective)
         if wave_size is not None:
             check_number("wave_size", wave_size, 1, whole=True)
-        if isinstance(
-            oracle, keras_tuner.oracles.GridSearchOracle
-        ):  # It gives one trial at a time.
-            space = oracle.get_space()
-            hypermodel.space.declare(space)
-            oracle = CandidateOracle(
-                oracle.objective, grid(space, oracle.max_trials), hyperparameters=space
-            )
         oracle.verbose, oracle.max_consecutive_failed_trials = 0, None
-        self.cv, self.wave_size, self.prune, self.lease = cv, wave_size, prune, lease
-        self._is_adaptive = isinstance(oracle, keras_tuner.oracles.BayesianOptimizationOracle)
-        self._own_oracle = oracle
+        self.cv, self.wave_size, self.prune, self.n_jobs = cv, wave_size, prune, n_jobs
+        self.study: Study | None = None
+        self._saved_at = 0.0
+        self._unclaimed: dict[str, TableClassifier] = {}
         super().__init__(
             oracle, hypermodel, directory=directory, project_name=project_name, overwrite=overwrite
         )
-        if self._is_worker():
-            self.oracle.stub = ImpatientStub(self.oracle.stub, lease)
+        if self._snapshot.exists():
+            self.reload()
+
+    @property
+    def _snapshot(self) -> Path:
+        return Path(self.project_dir, "waves.json")
 
     def save(self) -> None:
-        """Keras Tuner's own files do not survive a kill, so resuming rests on the journal alone."""
+        save_oracle(self.oracle, self._snapshot)
+        self._saved_at = time.monotonic()
 
     def reload(self) -> None:
-        raise InputError(
-            f"{self.project_dir} belongs to another kind of tuner. Use another directory."
-        )
+        if not self._snapshot.exists():
+            raise InputError(
+                f"{self.project_dir} holds no WaveTuner's search. If it holds another kind of "
+                "tuner's, use another directory."
+            )
+        restore_oracle(self.oracle, self._snapshot)
 
     def search(
         self,
         x: Any,
-        y: Any,
+        y: Any = None,
         *,
         groups: Any = None,
         times: Any = None,
         sample_weight: Any = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+        validation_split: float | None = None,
+        validation_data: None = None,
         verbose: bool = True,
     ) -> None:
-        """Run every trial that the oracle asks for. The arguments are those of `cross_validate`."""
-        estimator = self.hypermodel.space.estimator
-        self.experiment = experiment_for(estimator, x, y, sample_weight, groups, times)
-        self.splits = self.experiment.splits(self.cv)
-        self._judge = self.hypermodel.judge(self.experiment, self.splits)
-        digests = fingerprint(self.hypermodel.space, self.experiment, self.splits)
-        self._journal = Journal(Path(self.project_dir), digests, self._own_oracle.seed)
-        if not self._own_oracle.trials:
-            _reseed(self._own_oracle, self._journal.seed)
-        self._runner = TrialRunner(self.experiment, self.splits, prune=self.prune)
-        with (
-            each_warning_once(),
-            progress_bar(self._own_oracle.max_trials, "trial", verbose) as self._bar,
-        ):
-            if roles.is_chief_oracle():
-                self._lead()
-            else:
-                try:
-                    while self._run_wave(self.oracle):
-                        pass
-                except grpc.RpcError:
-                    raise ConnectionError(
-                        "The chief does not answer: it has finished or died. "
-                        "Finished trials are kept."
-                    ) from None
-        if not self._is_worker() and not self.completed():
-            raise DivergedError(
-                f"All {len(self.oracle.trials)} trials diverged. "
-                "Search lower values of learning_rate, alpha or psi."
-            )
+        """Run every trial that the oracle asks for, then train the best on all the rows.
 
-    def _lead(self) -> None:
-        chief = Chief(self.oracle, self.lease)
-        with chief.serving():
-            while not chief.finished:
-                if chief.is_alone:
-                    self._run_wave(chief)
-                else:
-                    time.sleep(0.2)
-                self._bar.update(len(self.oracle.end_order) - self._bar.n)
+        Args:
+            callbacks: each fold of each trial gets copies, and is then fitted alone, not in a wave.
+            validation_split: the share of a fold's training rows that give the callbacks their
+                `val_` logs; by default a fifth, if one monitors those. `cv` still scores the trial.
 
-    def _run_wave(self, oracle: Any) -> bool:
-        """Take trials until the wave is full, and train them. False once there are no more."""
-        wave: list[Trial] = []
-        while not wave or len(wave) < self._trials_at_once(wave[0]):
-            trial = oracle.create_trial(f"{self.tuner_id}/{len(wave)}")
-            if trial.status != TrialStatus.RUNNING:
-                break
-            if self._journal.get(trial.hyperparameters.values) is None:
-                wave.append(trial)
-            else:
-                self._report(oracle, trial)
-        if not wave:
-            time.sleep(0.5 * (trial.status == TrialStatus.IDLE))
-            return bool(trial.status == TrialStatus.IDLE)
-        with renewing(oracle, wave, self.lease):
-            for index, probabilities, pruned in self._runner.run(
-                [self.estimator_for(trial) for trial in wave]
-            ):
-                self._journal.put(wave[index].hyperparameters.values, probabilities, pruned)
-                self._report(oracle, wave[index])
-        return True
-
-    def _trials_at_once(self, first: Trial) -> int:
-        size = self.wave_size or self._runner.wave_size(self.estimator_for(first))
-        return min(size, _ADAPTIVE_WAVE) if self._is_adaptive and not self.wave_size else size
-
-    def _report(self, oracle: Any, trial: Trial) -> None:
-        if (outcomes := self.outcomes(trial)) is None:
-            trial.status, trial.message = TrialStatus.FAILED, "Training diverged."
-        else:
-            oracle.update_trial(
-                trial.trial_id, self.hypermodel.metrics(outcomes, self._own_oracle.objective)
-            )
-            trial.status = TrialStatus.COMPLETED
-        oracle.end_trial(trial)
-        self._bar.update()
-
-    def estimator_for(self, trial: Trial) -> TableEstimator:
-        estimator = self.hypermodel.space.estimator_for(trial.hyperparameters)
-        epochs = trial.hyperparameters.values.get("tuner/epochs")  # Hyperband's budget.
-        return estimator.set_params(epochs=epochs) if epochs else estimator
-
-    def outcomes(self, *trials: Trial) -> Outcomes | None:
-        """The out-of-fold results of a trial, or of several averaged. None if one diverged."""
-        saved = [self._journal.get(trial.hyperparameters.values) for trial in trials]
-        if None in saved:
+        The other arguments are those of `cross_validate` and of Keras's `fit`.
+        """
+        if validation_data is not None:
             raise InputError(
-                f"A worker's result is missing from {self.project_dir}. "
-                "All processes must share that directory."
+                "A WaveTuner scores trials by its cv, not on validation_data. Join the two tables, "
+                "and give the tuner cv=[(training_rows, validation_rows)]."
             )
-        probabilities = np.exp(
-            np.mean([np.log(result[0] + 1e-30) for result in saved if result], axis=0)
-        )
-        if np.isnan(probabilities).any():
-            return None
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-        rule = self.hypermodel.rule(self.estimator_for(trials[0]))
-        return self._judge.outcomes(probabilities, rule)
+        options = FitOptions(epochs, batch_size, callbacks or (), validation_split)
+        data = (x, y, sample_weight, groups, times)
+        self.study = study = Study(self.hypermodel, data, self.cv, options, Path(self.project_dir))
+        self.on_search_begin()
+        with each_warning_once():
+            with (
+                progress_bar(self._planned_trials(), "trial", verbose) as bar,
+                Workers(
+                    TrialRunner(study.experiment, study.splits), self.n_jobs, gpu_count
+                ) as pool,
+            ):
+                dispatcher = Dispatcher(pool, len(study.splits), self.wave_size, prune=self.prune)
+                try:
+                    while running := self._ask():
+                        self._run_round(study, dispatcher, running, bar)
+                finally:
+                    self.save()
+            if not self.completed():
+                raise DivergedError(
+                    f"All {len(self.trials())} trials diverged. "
+                    "Search lower values of learning_rate, alpha or psi."
+                )
+            self._keep_best(study)
+        self.on_search_end()
+
+    def trials(self) -> list[Trial]:
+        """In the order they began."""
+        return list(self.oracle.trials.values())
 
     def completed(self) -> list[Trial]:
-        return [
-            trial for trial in self.oracle.trials.values() if trial.status == TrialStatus.COMPLETED
+        return [trial for trial in self.trials() if trial.status == TrialStatus.COMPLETED]
+
+    def _running(self) -> list[Trial]:
+        return [trial for trial in self.trials() if trial.status == TrialStatus.RUNNING]
+
+    def _planned_trials(self) -> int | None:
+        most = self.oracle.max_trials
+        return None if most is None else most + len(self.trials()) - len(self.oracle.trials)
+
+    def _ask(self) -> list[Trial]:
+        """Fill the round with the oracle's next trials, and return all that are running."""
+        is_unhurried = isinstance(self.oracle, _UNHURRIED)
+        size = _LONG_ROUND if is_unhurried else self.wave_size or _SHORT_ROUND
+        while len(self.oracle.ongoing_trials) < size:
+            self.pre_create_trial()
+            trial = self.oracle.create_trial(uuid4().hex)  # One id can hold only one trial.
+            if trial.status != TrialStatus.RUNNING:
+                break
+            self.on_trial_begin(trial)
+        return self._running()
+
+    def _run_round(
+        self, study: Study, dispatcher: Dispatcher, running: list[Trial], bar: "tqdm[None]"
+    ) -> None:
+        first = key_of(self.trials()[0].hyperparameters)
+        if first in study.journal:
+            dispatcher.bars = dict(enumerate(study.journal[first].curves))
+        wanted = {trial.trial_id: trial.hyperparameters for trial in running}
+        is_grid = isinstance(self.oracle, oracles.GridSearchOracle)
+        if is_grid:  # Train its next cells now, and answer from the journal when it asks.
+            begun = len(self.oracle.trials)
+            cells = itertools.islice(foresee_grid(self.oracle), begun, begun + _LONG_ROUND)
+            width = len(str(self.oracle.max_trials))
+            wanted |= {f"{number:0{width}}": hp for number, hp in enumerate(cells, begun)}
+        plans = [
+            study.plan(name, hp, sets_bar=key_of(hp) == first)
+            for name, hp in wanted.items()
+            if key_of(hp) not in study.journal
         ]
+        self.save()  # So that a rerun takes up these very trials.
+
+        def report() -> None:
+            while ended := [
+                t for t in self._running() if key_of(t.hyperparameters) in study.journal
+            ]:
+                for trial in ended:
+                    self._end(study, trial)
+                if is_grid:
+                    self._ask()
+            bar.update(len(self.trials()) - len(self._running()) - bar.n)
+
+        report()
+        for key, result in dispatcher.train(plans):
+            study.journal[key] = result
+            report()
+
+    def _end(self, study: Study, trial: Trial) -> None:
+        if (outcomes := study.outcomes(trial.hyperparameters)) is None:
+            trial.status, trial.message = TrialStatus.FAILED, "Training diverged."
+        else:
+            self._record(trial, self.hypermodel.metrics(outcomes, self.oracle.objective))
+            is_pruned = study.journal[key_of(trial.hyperparameters)].pruned
+            trial.status, trial.message = TrialStatus.COMPLETED, _PRUNED if is_pruned else None
+        self.on_trial_end(trial)
+
+    def _record(self, trial: Trial, metrics: dict[str, float]) -> None:
+        self.oracle.update_trial(trial.trial_id, metrics)
+
+    def on_trial_end(self, trial: Trial) -> None:
+        self.oracle.end_trial(trial)
+        # A wave ends many at once, and the journal has them whatever happens.
+        if time.monotonic() > self._saved_at + _SECONDS_BETWEEN_SAVES:
+            self.save()
 
     def trials_frame(self) -> pd.DataFrame:
         """One row a trial, in the order they began: its values, its status and every score."""
-        rows = {}
-        for name, trial in self.oracle.trials.items():
-            values, estimator = dict(trial.hyperparameters.values), self.estimator_for(trial)
+        rows = []
+        for trial in self.trials():
+            values = dict(trial.hyperparameters.values)
             if values.pop(DEFAULTS, False):
-                values = {key: getattr(estimator, key, None) for key in values}
-            saved, ran = (
-                self._journal.get(trial.hyperparameters.values),
-                trial.status == TrialStatus.COMPLETED,
-            )
-            status = "pruned" if ran and saved and saved[1] else trial.status.lower()
-            scores = {
-                key: trial.metrics.get_last_value(f"val_{key}") if ran else np.nan
-                for key in OBJECTIVES
-            }
-            rows[int(name)] = values | {"status": status} | scores
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("trial")
+                values = {name: self.hypermodel.space.given(name) for name in values}
+            values["status"] = "pruned" if trial.message == _PRUNED else trial.status.lower()
+            for name in OBJECTIVES:
+                ran = trial.status == TrialStatus.COMPLETED
+                values[name] = trial.metrics.get_last_value(f"val_{name}") if ran else np.nan
+            rows.append(values)
+        last = ["status", *OBJECTIVES]
+        names = dict.fromkeys(name for row in rows for name in row if name not in last)
+        return pd.DataFrame(rows, columns=[*names, *last]).rename_axis("trial")
 
     def get_best_hyperparameters(self, num_trials: int = 1) -> list[keras_tuner.HyperParameters]:
         return [trial.hyperparameters for trial in self._best_trials(num_trials)]
 
     def get_best_models(self, num_models: int = 1) -> list[TableClassifier]:
-        """The best trials' models, each trained anew on all the rows given to `search`."""
-        return [
-            self.refit(self.estimator_for(trial)).model_ for trial in self._best_trials(num_models)
-        ]
+        """The best trials' models, each trained on all the rows given to `search`.
+
+        A reloaded tuner has the best one. For more, call `search` again to give it the rows.
+        """
+        return [self.load_model(trial) for trial in self._best_trials(num_models)]
 
     def _best_trials(self, count: int) -> list[Trial]:
-        best = [
-            trial
-            for trial in self.oracle.get_best_trials(count)
-            if trial.status == TrialStatus.COMPLETED
-        ]
-        if not best:
+        if not (completed := self.completed()):
+            raise InputError("No trial has completed. Call search first.")
+        is_descending = self.oracle.objective.direction == "max"
+        return sorted(completed, key=lambda trial: trial.score, reverse=is_descending)[:count]
+
+    def load_model(self, trial: Trial) -> TableClassifier:
+        self.hypermodel.refuse_pipeline("get_best_models")
+        path = self._model_path(trial)
+        if trial.trial_id in self._unclaimed:
+            return self._unclaimed.pop(trial.trial_id)
+        if self.study is not None:
+            return self._trained(self.study, trial)
+        if not path.exists():
             raise InputError(
-                "No trial has completed. Call search first; it reuses what the directory holds."
+                f"Trial {trial.trial_id} has no saved model. Call search with the same rows first; "
+                "it repeats no trial."
             )
-        return best
+        return load_model(path)
 
-    def refit(self, estimator: TableEstimator) -> TableEstimator:
-        experiment, rows = self.experiment, np.arange(len(self.experiment.labels))
-        extras = {
-            "sample_weight": experiment.sample_weight(rows),
-            "groups": experiment.inner_groups(rows),
-        }
-        given = {name: value for name, value in extras.items() if value is not None}
-        estimator.fit(experiment.X(rows), experiment.y(rows), **given)
-        return estimator
+    def _keep_best(self, study: Study) -> None:
+        [best] = self._best_trials(1)
+        if not (self.hypermodel.space.earlier_steps or self._model_path(best).exists()):
+            self._unclaimed[best.trial_id] = self._trained(study, best)
+
+    def _trained(self, study: Study, trial: Trial) -> TableClassifier:
+        estimator = study.refit(study.estimator_for(trial.hyperparameters), trial.trial_id)
+        model: TableClassifier = estimator.model_
+        model.save(self._model_path(trial))
+        return model
+
+    def _model_path(self, trial: Trial) -> Path:
+        return Path(self.project_dir, "results", f"{key_of(trial.hyperparameters)}.keras")
 
 
-def _reseed(oracle: Any, seed: int) -> None:
-    """An oracle that picked its own seed must ask for the same trials again on a rerun."""
-    oracle.seed = oracle._seed_state = seed
-    if hasattr(oracle, "gpr"):
-        oracle._random_state, oracle.gpr.random_state = np.random.RandomState(seed), seed
+def refuse_chief() -> None:
+    """Otherwise each process of the old set-up would run the whole search."""
+    if "KERASTUNER_ORACLE_IP" in os.environ:
+        raise InputError(
+            "Searches no longer have a chief: unset KERASTUNER_ORACLE_IP and use Dask or n_jobs, "
+            'as "Upgrading" in CHANGELOG.md says.'
+        )
