@@ -63,10 +63,17 @@ class Batch(NamedTuple):
     table: pd.DataFrame
 
 
+class _ToExplain(NamedTuple):
+    cells: pd.DataFrame
+    rows: Rows
+    probabilities: np.ndarray  # The model's own, whatever the policy's prevalence.
+    costs: np.ndarray
+
+
 class _Scored(NamedTuple):
     kept: pd.DataFrame
     probabilities: np.ndarray
-    to_explain: tuple[pd.DataFrame, Rows, np.ndarray] | None  # The cells, rows and costs.
+    to_explain: _ToExplain | None
 
 
 def answer_frames(
@@ -94,20 +101,24 @@ def answer_frames(
             probabilities = model.predict_rows(rows)
             queue.add(own.expected_costs(probabilities), own.groups)
             corrected = own.probabilities(probabilities).astype(np.float32)
-            to_explain = (model.schema.used_cells(features), rows, own.table) if reasons else None
+            to_explain = None
+            if reasons:
+                cells = model.schema.used_cells(features)
+                to_explain = _ToExplain(cells, rows, probabilities, own.table)
             pickle.dump(_Scored(kept, corrected, to_explain), spool, pickle.HIGHEST_PROTOCOL)
         spool.seek(0)
         # With actions the decision is text, whichever answers a batch has.
         answers = pd.Series(policy.answers.astype(str) if policy.actions else policy.answers)
         for chosen, saving, rank in queue.results():
-            kept, probabilities, to_explain = pickle.load(spool)
+            kept, corrected, to_explain = pickle.load(spool)
             columns = {"decision": answers.take(chosen).array}
-            columns |= zip((f"p_{name}" for name in model.classes), probabilities.T, strict=True)
+            columns |= zip((f"p_{name}" for name in model.classes), corrected.T, strict=True)
             columns |= {"saving": saving, "rank": rank}
             if explainer is not None:
-                cells, rows, costs = to_explain
-                labels = _classes_behind(chosen, probabilities, costs, policy.usual_answer)
-                columns |= main_reasons(cells, explainer.contributions(rows, labels), reasons)
+                cells, rows, probabilities, costs = to_explain
+                labels = _classes_behind(chosen, corrected, costs, policy.usual_answer)
+                values = explainer.contributions(rows, labels, probabilities)
+                columns |= main_reasons(cells, values, reasons)
             names = [unlike(name, kept.columns) for name in columns]
             found = pd.DataFrame(dict(zip(names, columns.values(), strict=True)), kept.index)
             yield pd.concat([kept, found], axis=1) if len(keep) else found

@@ -6,12 +6,14 @@ hundreds of columns as for ten, where sampling grows with every column.
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
+from csvae_core.cores import one_blas_thread
 from csvae_core.tables.rows import Rows
 
 _ACTIVATIONS: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {
@@ -88,14 +90,18 @@ class DeepShapley:
             for by_column, ends, kernel in zip(self._by_column, centred, first, strict=True)
         ]
 
-    def values(self, rows: Rows, labels: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    def values(
+        self, rows: Rows, labels: np.ndarray, totals: np.ndarray, threads: int
+    ) -> np.ndarray:
         """[rows, columns], towards each row's label, adding up to `totals`."""
         parts = [np.empty((0, self._by_column[0].shape[0]))]
-        for start in range(0, len(rows), _EMBEDDED_ROWS):
-            block = slice(start, start + _EMBEDDED_ROWS)
-            embedded, own = self._stack.embed(rows[block]), labels[block]
-            pieces = (slice(n, n + _PIECE_ROWS) for n in range(0, len(own), _PIECE_ROWS))
-            parts += [self._values(embedded[:, piece], own[piece]) for piece in pieces]
+        with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(rows), _EMBEDDED_ROWS):
+                block = slice(start, start + _EMBEDDED_ROWS)
+                embedded, own = self._stack.embed(rows[block]), labels[block]
+                cuts = range(_PIECE_ROWS, len(own), _PIECE_ROWS)
+                each = pool.map if cuts and threads > 1 else map
+                parts += each(self._values, np.split(embedded, cuts, axis=1), np.split(own, cuts))
         values = np.concatenate(parts)
         # Only some reference rows had lines, which leaves a little over.
         shares = np.abs(values) / np.maximum(np.abs(values).sum(axis=1, keepdims=True), 1e-30)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from csvae_core.cores import cores
 from csvae_core.deep_shapley import DeepShapley, DenseStack
 from csvae_core.errors import InputError
 from csvae_core.schema import Schema
@@ -30,6 +31,7 @@ class Explainer:
 
     Args:
         stack: the model's layers, if they are dense ones. A wide table then needs no sampling.
+        threads: the most that DeepSHAP may use. By default, one for each core.
     """
 
     def __init__(
@@ -38,9 +40,11 @@ class Explainer:
         predict: Callable[[Rows], np.ndarray],
         reference: Rows,
         stack: DenseStack | None = None,
+        threads: int | None = None,
     ) -> None:
         check_references(len(reference))
         self.schema, self._predict, self.reference = schema, predict, reference
+        self._threads = threads
         self._deep: DeepShapley | None = None
         if stack and len(schema.used) > MOST_SAMPLED and stack.gives(reference, predict(reference)):
             self._deep = DeepShapley(stack, reference, len(schema.used))
@@ -67,11 +71,19 @@ class Explainer:
         """The reference rows' mean log odds of each label."""
         return np.asarray(self._shapley.reference_odds.mean(axis=0)[labels])
 
-    def contributions(self, rows: Rows, labels: np.ndarray) -> np.ndarray:
-        """[rows, used columns], towards each row's label. With `base` they add up."""
-        odds = log_odds(self._predict(rows))[np.arange(len(rows)), labels]
+    def contributions(
+        self, rows: Rows, labels: np.ndarray, probabilities: np.ndarray | None = None
+    ) -> np.ndarray:
+        """[rows, used columns], towards each row's label. With `base` they add up.
+
+        Args:
+            probabilities: the model's own for these rows, if they are at hand.
+        """
+        probabilities = self._predict(rows) if probabilities is None else probabilities
+        odds = log_odds(probabilities)[np.arange(len(rows)), labels]
         if self._deep is not None:
-            return self._deep.values(rows, labels, odds - self.base(labels))
+            totals = odds - self.base(labels)
+            return self._deep.values(rows, labels, totals, self._threads or cores())
         mix = partial(self._mixed, Rows.join([self.reference, rows]))
         return self._shapley.values(mix, odds, labels)
 
@@ -96,6 +108,7 @@ def explainer_of(
     predict: Callable[[Rows], np.ndarray],
     parts: tuple[Rows | None, DenseStack | None],
     reference: Table | None,
+    threads: int | None = None,
 ) -> Explainer:
     """Against a model's own reference rows, or a sample of those given."""
     rows, stack = parts
@@ -108,7 +121,7 @@ def explainer_of(
             "Call fit or calibrate, and save or export it again; or give `explain` typical rows "
             "as reference=."
         )
-    return Explainer(schema, predict, rows, stack)
+    return Explainer(schema, predict, rows, stack, threads)
 
 
 def sampled_contributions(

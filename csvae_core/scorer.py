@@ -141,7 +141,7 @@ class Scorer:
         if reference is None and self._explainer is not None:
             return self._explainer
         parts = read_reasons(OnnxFile(self._content), self._feed)
-        explainer = explainer_of(self.schema, self.predict_rows, parts, reference)
+        explainer = explainer_of(self.schema, self.predict_rows, parts, reference, self._threads)
         if reference is None:
             self._explainer = explainer
         return explainer

@@ -188,6 +188,11 @@ class TableEstimator(Settings, ClassifierMixin, _Wrapper):
         check_is_fitted(self)
         return np.asarray(self.model_.decide(self._checked(X, reset=False)))
 
+    def explain(self, X: Any, label: object, *, reference: Any = None) -> pd.DataFrame:
+        """What each column adds to the log odds of a class, as the Keras model's `explain`."""
+        check_is_fitted(self)
+        return self.model_.explain(self._checked(X, reset=False), label, reference=reference)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`. For its cost, see `keras_csvae.score`."""
         index = row_index(X, y)

@@ -27,3 +27,18 @@ def test_the_lowest_limit_holds(tmp_path, monkeypatch, files, threads, expected)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", threads)
     assert cores.cores() == expected
+
+
+def test_blas_gets_its_threads_back_when_overlapping_limits_end():
+    def threads():
+        return {
+            pool["num_threads"] for pool in cores._thread_pools().select(user_api="blas").info()
+        }
+
+    with cores._thread_pools().limit(limits=2, user_api="blas"):
+        first, second = cores.one_blas_thread(), cores.one_blas_thread()
+        first.__enter__(), second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {2}

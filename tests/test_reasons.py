@@ -110,7 +110,9 @@ def test_every_kind_of_column_has_its_share(wide, monkeypatch):
     assert set(found[labels == "large"].drop(columns="base").idxmax(axis=1)) == {"size"}
     assert set(found[labels == "bad"].drop(columns="base").idxmax(axis=1)) >= {"note"}
     monkeypatch.setattr(reasons, "MOST_SAMPLED", 99)
+    monkeypatch.setattr(wide, "_kept", None)
     sampled = wide.explain(x, labels)
+    assert wide.explainer()._deep is None
     assert (found - sampled).abs().to_numpy().sum() < 0.2 * sampled.abs().to_numpy().sum()
 
 

@@ -6,16 +6,16 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, TypeAlias
 
 import keras
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from csvae_core import interrupts
 from csvae_core.cores import cores as cores
+from csvae_core.cores import one_blas_thread as one_blas_thread
 from keras_csvae import internals
 from keras_csvae.engine import forks
 
@@ -93,16 +93,6 @@ def _without_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def one_blas_thread() -> AbstractContextManager[object]:
-    """BLAS's threads spin long after a small product, and take a third of the cores from XLA."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def _clear_backend_caches() -> None:

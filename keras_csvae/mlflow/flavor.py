@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # What export/pyproject.toml installs. A wheel does not hold that file.
 SCORING_PACKAGES = (
     *("chardet", "ftfy", "numpy", "onnxruntime", "openpyxl", "pandas", "protobuf", "pyarrow"),
-    *("python-calamine", "scipy", "tqdm"),
+    *("python-calamine", "scipy", "threadpoolctl", "tqdm"),
 )
 _DATA_FOLDER, _KERAS_FILE = "keras_csvae", "model.keras"
 

@@ -1,6 +1,7 @@
 """Reasons: what each column adds to a row's log odds."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import keras
@@ -22,8 +23,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@dataclass(frozen=True)
+class _Kept:
+    """An explainer, which holds copies of the weights that had this digest."""
+
+    explainer: Explainer
+    digest: int
+
+
 class ExplainedNetwork(EvaluatedNetwork):
     """The methods that say why."""
+
+    _kept: _Kept | None = None
 
     def explain(self, x: Table, label: object, *, reference: Table | None = None) -> pd.DataFrame:
         """What each column adds to the log odds of a class, as Shapley values.
@@ -55,8 +66,18 @@ class ExplainedNetwork(EvaluatedNetwork):
 
     def explainer(self, reference: Table | None = None) -> Explainer:
         self.require_fitted("ask for reasons")
+        digest, kept = self.digest(), self._kept if reference is None else None
+        if kept and kept.digest == digest and kept.explainer.reference is self.record.reference:
+            return kept.explainer
         parts = self.record.reference, self.dense_stack()
-        return explainer_of(self.schema, self.predict_rows, parts, reference)
+        explainer = explainer_of(self.schema, self.predict_rows, parts, reference)
+        if reference is None:
+            self._kept = _Kept(explainer, digest)
+        return explainer
+
+    def forget_programs(self) -> None:
+        super().forget_programs()
+        self._kept = None
 
     def layers_to_logits(self) -> Sequence[keras.Layer]:
         """Those from the first hidden layer to the logits, if the model is no more than them."""
