@@ -26,6 +26,11 @@ def check_destination(path: PathLike, *, folder: bool = False) -> Path:
     return target
 
 
+def check_model_path(path: PathLike) -> None:
+    if Path(path).suffix != ".keras":
+        raise InputError(f"A model's file name must end in .keras; got {path}.")
+
+
 @contextmanager
 def replacing(path: PathLike, *, folder: bool = False) -> Iterator[Path]:
     """Give a scratch path, and move it to `path` only if the block succeeds."""

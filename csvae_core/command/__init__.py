@@ -4,7 +4,8 @@ import os
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from csvae_core.command.notices import only_our_logs
 from csvae_core.command.parser import USER_ERROR, build_parser
@@ -29,22 +30,33 @@ def _say(kind: str, message: object) -> None:
     say(f"keras-csvae: {kind}: {' '.join(str(message).split())}")
 
 
-def _run(arguments: Namespace) -> int:
-    from csvae_core.command.loading import import_quietly
-    from csvae_core.errors import DataWarning, DivergedError, ExportError, InputError
-
-    said: set[str] = set()
+@contextmanager
+def _notes_said(said: set[str]) -> Iterator[None]:
+    """Show each warning about the data once, and no other warning."""
+    from csvae_core.errors import DataWarning
 
     def note(message: Warning | str, category: type[Warning], *place: object) -> None:
         if issubclass(category, DataWarning) and str(message) not in said:
             said.add(str(message))
             _say("note", message)
 
+    with warnings.catch_warnings(action="always", category=DataWarning):
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield
+
+
+def _run(arguments: Namespace) -> int:
+    from csvae_core.command.checks import check_files
+    from csvae_core.command.loading import import_quietly
+    from csvae_core.errors import DivergedError, ExportError, InputError
+
+    said: set[str] = set()
     try:
+        with _notes_said(said):
+            check_files(arguments)
         home = import_quietly(_HOMES[arguments.command], f"The command {arguments.command!r}")
         command: Callable[[Namespace], int | None] = getattr(home, arguments.command)
-        with warnings.catch_warnings(action="always", category=DataWarning):
-            warnings.showwarning = note  # type: ignore[assignment]
+        with _notes_said(said):
             status = command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as `head`, has all it wants.

@@ -3,9 +3,10 @@
 import argparse
 from typing import NoReturn
 
-from csvae_core.terminal import printable
+from csvae_core.terminal import printable, show
 
 USER_ERROR = 2
+_INSTALLS = ("keras-csvae", "keras-csvae-scorer")
 # Each is an option; the last one wins.
 DECLARED_KINDS = ("category", "code", "text", "number", "date", "ignore")
 POLICY_OPTIONS = ("costs", "row_cost", "action", "capacity", "prevalence", "per", "fill")
@@ -26,6 +27,17 @@ class _Parser(argparse.ArgumentParser):
         self.exit(
             USER_ERROR, f"keras-csvae: error: {printable(message)} (see {self.prog} --help)\n"
         )
+
+
+class _Version(argparse.Action):
+    """Looks the version up only if asked, which keeps the help quick."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> NoReturn:  # type: ignore[override]
+        from importlib import metadata
+
+        installed = (own for name in _INSTALLS for own in metadata.distributions(name=name))
+        show(next((f"{own.name} {own.version}" for own in installed), "keras-csvae, not installed"))
+        parser.exit()
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:
@@ -164,6 +176,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Classify tables whose important classes are rare and whose mistakes "
         "have unequal costs.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, *, model: bool = False) -> argparse.ArgumentParser:

@@ -9,8 +9,6 @@ import pandas as pd
 
 from csvae_core.answers import Batch, Predictor, answer_frames
 from csvae_core.command.arguments import (
-    check_outputs,
-    check_table_ending,
     data_file,
     read_costs,
     with_options,
@@ -25,8 +23,6 @@ from csvae_core.tables.write import write_table
 
 
 def predict(arguments: Namespace) -> None:
-    check_outputs(arguments, "output")
-    check_table_ending(arguments.output)
     model, file = _open_model(arguments.model), data_file(arguments)
 
     def batches() -> Iterator[Batch]:

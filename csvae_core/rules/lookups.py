@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from csvae_core.rules.cells import Cells, is_beyond_chance
 from csvae_core.rules.kinds import Bands, Exclusion, Formula, Levels, Lookup, OneHot
@@ -141,6 +141,7 @@ def _bands(group: _Groups) -> Bands | None:
         ends, starts = high[rising][:-1].astype(float), low[rising][1:].astype(float)
         if filled.min() < COMMON_ROWS or (starts <= ends).any() or (low == high).all():
             continue
+        gammaln = scipy.special.gammaln  # Loaded only now: most commands never need it.
         arrangements = gammaln(filled.sum() + 1) - gammaln(filled + 1).sum()
         if is_beyond_chance(gammaln(levels + 1) - arrangements, len(cells.varied) ** 2):
             steps = power_of_ten_below((starts - ends) / 2)

@@ -5,9 +5,6 @@ from pathlib import Path
 
 from csvae_core.chunks import LabelledFile
 from csvae_core.command.arguments import (
-    check_other_ending,
-    check_outputs,
-    check_table_ending,
     data_file,
 )
 from csvae_core.command.parser import POLICY_OPTIONS
@@ -29,8 +26,6 @@ def _with_policy(arguments: Namespace) -> TableClassifier:
 
 
 def generate(arguments: Namespace) -> None:
-    check_outputs(arguments, "output")
-    check_table_ending(arguments.output)
     model = load_model(arguments.model, compile=False)
     if not isinstance(model, CSVAE):
         raise InputError(f"{arguments.model} is not a csvae model, so it cannot generate rows.")
@@ -40,8 +35,6 @@ def generate(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     from keras_csvae import export as exporting
 
-    check_outputs(arguments, "output")
-    check_other_ending(arguments.output, "an exported model")
     model = _with_policy(arguments)
     typical = arguments.data and features_of(arguments, data_file(arguments).read(), model.schema)
     exported = exporting.distil(model, typical) if arguments.data else model
@@ -63,8 +56,6 @@ def export(arguments: Namespace) -> None:
 def monitor(arguments: Namespace) -> int:
     from keras_csvae.evaluation.monitor import monitor as compare
 
-    check_outputs(arguments, "report")
-    check_other_ending(arguments.report, "an HTML page")
     model = _with_policy(arguments)
     file = data_file(arguments)
     frame, labels = LabelledFile(file, arguments.target).read()

@@ -12,6 +12,7 @@ import numpy as np
 from csvae_core.costs import CostMatrix
 from csvae_core.errors import DivergedError, InputError, listing
 from csvae_core.files import PathLike, replacing
+from csvae_core.files import check_model_path as check_model_path
 from csvae_core.policy import Policy
 from keras_csvae import internals
 from keras_csvae.architecture import weights_aside
@@ -216,11 +217,6 @@ def _restored(name: str, value: Any, custom_objects: Any) -> Any:
     if name == "columns" and value is not None:
         return {tuple(key) if isinstance(key, list) else key: kind for key, kind in value}
     return tuple(value) if isinstance(value, list) else value
-
-
-def check_model_path(path: PathLike) -> None:
-    if Path(path).suffix != ".keras":
-        raise InputError(f"A model's file name must end in .keras; got {path}.")
 
 
 def check_version(config: Mapping[str, Any]) -> None:
