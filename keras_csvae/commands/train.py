@@ -15,9 +15,6 @@ import pandas as pd
 
 from csvae_core.chunks import LabelledFile
 from csvae_core.command.arguments import (
-    check_other_ending,
-    check_outputs,
-    check_table_ending,
     data_file,
     declared_kinds,
     read_costs,
@@ -41,7 +38,6 @@ from keras_csvae.evaluation.inputs import columns_read_by, features_of, labelled
 from keras_csvae.evaluation.splits import Experiment
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.loading import load_model
-from keras_csvae.models.saving import check_model_path
 
 if TYPE_CHECKING:
     from keras_csvae.evaluation.report import Report
@@ -113,8 +109,6 @@ class _Progress(keras.callbacks.Callback):
 
 
 def fit(arguments: Namespace) -> None:
-    check_outputs(arguments, "output")
-    check_model_path(arguments.output)
     file = data_file(arguments)
     estimator, callbacks = _estimator(arguments, file), [_Progress()]
     if arguments.checkpoint:
@@ -215,9 +209,6 @@ def _subject(arguments: Namespace, table: pd.DataFrame) -> dict[str, Any]:
 
 
 def evaluate(arguments: Namespace) -> None:
-    check_outputs(arguments, "report", "predictions")
-    check_table_ending(arguments.predictions)
-    check_other_ending(arguments.report, "an HTML page")
     run = _score_saved if arguments.model.endswith(".keras") else _cross_validate
     report, numbers = run(arguments, data_file(arguments))
     show(report.to_json() if arguments.json else report)
@@ -234,12 +225,6 @@ def evaluate(arguments: Namespace) -> None:
 def tune(arguments: Namespace) -> None:
     from keras_csvae.tuning import search
 
-    check_outputs(arguments, "output", "plot")
-    check_model_path(arguments.output)
-    if arguments.plot:
-        check_choice(
-            "The ending of --plot", Path(arguments.plot).suffix.lower(), (".png", ".svg", ".pdf")
-        )
     file = data_file(arguments)
     estimator = _estimator(arguments, file)
     options = {"max_trials": arguments.trials, "cv": arguments.folds, "space": arguments.search}

@@ -11,8 +11,7 @@ import numpy as np
 
 from csvae_core.costs import CostMatrix
 from csvae_core.errors import DivergedError, InputError, listing
-from csvae_core.files import PathLike, replacing
-from csvae_core.files import check_model_path as check_model_path
+from csvae_core.files import PathLike, check_model_path, replacing
 from csvae_core.policy import Policy
 from keras_csvae import internals
 from keras_csvae.architecture import weights_aside
