@@ -32,6 +32,7 @@ _MAX_SHARED_TRACES = 48  # A fit and its predictions take three or four, of abou
 _UNREPORTED_BYTES = 4 * 2**30  # For an allocator that keeps no count. Few cards have less.
 _PREALLOCATE, _ALLOW_GROWTH = "XLA_PYTHON_CLIENT_PREALLOCATE", "TF_FORCE_GPU_ALLOW_GROWTH"
 _MEMORY_FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
+_GPU_OPTIONS: dict[str, bool | int] = {}
 _shared_traces: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 _evictions = itertools.count(1)
 _tracing = threading.RLock()
@@ -117,7 +118,8 @@ def _trace(
         call = internals.unchecked_call(concrete)
         return lambda *leaves: call([tf.convert_to_tensor(leaf) for leaf in leaves])
     # Like TensorFlow, compile on the first call, so that two programs can compile side by side.
-    executable, lock = cache(jax.jit(function).lower(*arguments).compile), threading.Lock()
+    lowered = jax.jit(function).lower(*arguments)
+    executable, lock = cache(partial(_compiled, lowered)), threading.Lock()
 
     def run(*given: Any) -> Any:
         with lock:
@@ -125,6 +127,10 @@ def _trace(
         return ready(*given)
 
     return run
+
+
+def _compiled(lowered: "jax.stages.Lowered") -> Callable[..., Any]:
+    return lowered.compile(compiler_options=_GPU_OPTIONS)
 
 
 def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -141,7 +147,7 @@ def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tu
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(at)
         value, extra = function(at)
-    return tape.gradient(value, at), extra
+    return tape.gradient(value, at, unconnected_gradients=tf.UnconnectedGradients.ZERO), extra
 
 
 @contextmanager

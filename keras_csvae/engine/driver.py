@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
+from itertools import chain, islice
 
 import numpy as np
 
@@ -16,11 +17,12 @@ from keras_csvae.engine.lbfgs import Lbfgs
 from keras_csvae.engine.loop import CompiledLoop, Logs, Solver
 from keras_csvae.engine.optimizer import CosineAdamW
 from keras_csvae.engine.updates import BuiltInUpdate, KerasUpdate, is_elementwise
-from keras_csvae.engine.wave import CPU_SHARD, Wave, shard_size
+from keras_csvae.engine.wave import CPU_SHARD, Scorer, Wave, shard_size
 
 _PRETRAINING_SALT = 2**31  # Beyond any count of steps, which salts the supervised training.
 _PRETRAINING_SHARE = 0.25  # Of a time limit.
-_GPU_MEMBERS, _TEST_PIECE = 2048, 8192
+_GPU_MEMBERS = 2048
+_TEST_BYTES = 2**28  # Of the test rows' inputs and logits that a wave scores at a time.
 HeldOutLogits = Callable[[], list[np.ndarray]]  # For each job, as its weights then are.
 
 
@@ -112,7 +114,7 @@ def train(wave: Wave, observer: Observer) -> None:
 
 def _held_out_scorer(wave: Wave) -> HeldOutLogits:
     @cache
-    def scorer() -> Callable[[], list[np.ndarray]]:
+    def scorer() -> Scorer:
         folds = {id(job.feed): job.feed.folds for job in wave.jobs}
         rows = {key: [own.sample[held] for held in own.held_out] for key, own in folds.items()}
         return wave.scorer([own for job in wave.jobs for own in rows[id(job.feed)]])
@@ -161,18 +163,32 @@ def train_jobs(
         count = math.ceil(len(group) / wave_capacity(jobs[group[0]]))
         for indices in np.array_split(group, count):
             with Wave([jobs[index] for index in indices], size) as wave:
+                scorers = _test_scorers(wave, [tests[index] for index in indices])
+                if len(wave.jobs[0].stages) == 1:  # Then it can compile beside the training loop.
+                    scorers = chain(list(islice(scorers, 1)), scorers)
                 train(wave, observer or Observer())
-                probabilities = _test_probabilities(wave, [tests[index] for index in indices])
+                probabilities = _test_probabilities(wave, scorers)
                 if write_models:
                     wave.write_models()
             yield from zip(indices.tolist(), probabilities, strict=True)
 
 
-def _test_probabilities(wave: Wave, tests: list[Rows]) -> list[np.ndarray]:
-    parts: list[list[np.ndarray]] = [[] for _ in tests]
-    for start in range(0, max(map(len, tests)), _TEST_PIECE):
-        rows = [tests[owner][start : start + _TEST_PIECE] for owner in wave.owners]
-        for own, logits in zip(parts, wave.by_job(wave.scorer(rows)()), strict=True):
+def _test_scorers(wave: Wave, tests: list[Rows]) -> Iterator[Scorer]:
+    """A scorer for each piece of the jobs' test rows."""
+    feed = wave.jobs[0].feed
+    one_row = feed.unseen_inputs(tests[0][:1], 0)
+    row_bytes = sum(cells.nbytes for cells in one_row.values()) + 4 * len(feed.class_shares)
+    size = max(feed.batch_size, _TEST_BYTES // (row_bytes * len(wave.owners)))
+    distinct = {id(test): test for test in tests}
+    for start in range(0, max(map(len, tests)), size):
+        pieces = {key: test[start : start + size] for key, test in distinct.items()}
+        yield wave.scorer([pieces[id(tests[owner])] for owner in wave.owners])
+
+
+def _test_probabilities(wave: Wave, scorers: Iterator[Scorer]) -> list[np.ndarray]:
+    parts: list[list[np.ndarray]] = [[] for _ in wave.jobs]
+    for score in scorers:
+        for own, logits in zip(parts, wave.by_job(score()), strict=True):
             own.append(np.mean(logits, axis=0))
     return [
         np.full(logits.shape, np.nan) if job.diverged else job.calibration.probabilities(logits)

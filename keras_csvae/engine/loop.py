@@ -12,7 +12,7 @@ from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Program, Tensor
 from keras_csvae.engine.feed import Arrays, Steps, batch_at, padded_table
 from keras_csvae.engine.updates import State, Update
-from keras_csvae.engine.wave import Wave
+from keras_csvae.engine.wave import Wave, for_members
 
 STEPS_PER_CALL = 128
 Logs = dict[str, Any]
@@ -37,21 +37,21 @@ class Solver(Protocol):
 
 def run_steps(
     count: Tensor,
-    loss: Callable[[Tensor, Tensor, State], tuple[Tensor, State]],
-    update: Callable[[Tensor, Tensor, State], tuple[Tensor, State]],
-    start: tuple[Tensor, State, State],
-) -> tuple[Tensor, State, State]:
+    loss: Callable[[Tensor, State, State], tuple[Tensor, State]],
+    update: Callable[[State, State, State], tuple[State, State]],
+    start: tuple[State, State, State],
+) -> tuple[State, State, State]:
     """Take `count` steps of gradient descent from (weights, optimizer's state, loss's state).
 
     Args:
         loss: of the step's number, the weights and its state; gives the loss and a new state.
-        update: of the weights, their gradient and its state; gives new weights and a new state.
+        update: of the weights, their gradients and its state; gives new weights and a new state.
     """
 
-    def step(number: Tensor, carried: tuple[Tensor, State, State]) -> tuple[Tensor, State, State]:
+    def step(number: Tensor, carried: tuple[State, State, State]) -> tuple[State, State, State]:
         weights, update_state, loss_state = carried
-        gradient, loss_state = backend.gradient(lambda at: loss(number, at, loss_state), weights)
-        return *update(weights, gradient, update_state), loss_state
+        gradients, loss_state = backend.gradient(lambda at: loss(number, at, loss_state), weights)
+        return *update(weights, gradients, update_state), loss_state
 
     return ops.fori_loop(0, count, step, start)
 
@@ -160,23 +160,22 @@ class CompiledLoop:
     ) -> tuple[Tensor, State, State, State, dict[str, Tensor]]:
         weights, update_state, model_state, totals = changing
         (fixed, update_constants, hyperparameters), (table, steps, places, count) = constant, data
-        if places.shape[0] > steps.rows.shape[1]:
-            steps = Steps(*(ops.take(part, places, axis=1) for part in steps))
+        steps = Steps(*(for_members(part, places, axis=1) for part in steps))
         wave = self._wave
         variables, frozen = [*self._tracked, *wave.state_variables], wave.fixed.pairs(fixed)
 
-        def loss(number: Tensor, weights: Tensor, state: State) -> tuple[Tensor, State]:
+        def loss(number: Tensor, weights: State, state: State) -> tuple[Tensor, State]:
             loss_total, *values = state
-            pairs = [*wave.trained.pairs(weights), *frozen, *zip(variables, values, strict=True)]
+            pairs = [*wave.parts.pairs(weights), *frozen, *zip(variables, values, strict=True)]
             with backend.standing_in(pairs):
                 value = wave.stage.loss(*batch_at(number, table, steps, hyperparameters), True)
                 updated = [variable.value for variable in variables]
             return value, [loss_total + ops.stack([value, 1.0]), *updated]
 
         update = partial(self._update.step, constants=update_constants)
-        start = (weights, update_state, [*totals, *model_state])
-        weights, update_state, state = run_steps(count, loss, update, start)
+        start = (wave.parts.cut(weights), update_state, [*totals, *model_state])
+        parts, update_state, state = run_steps(count, loss, update, start)
         totals, model_state = state[: len(totals)], state[len(totals) :]
         with backend.standing_in(zip(self._tracked, totals[1:], strict=True)):
             logs = {"loss": totals[0][0] / totals[0][1]} | metric_results(wave.stage.trackers)
-        return weights, update_state, model_state, totals, logs
+        return wave.parts.join(parts), update_state, model_state, totals, logs

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -22,8 +22,8 @@ _MUON_PACE = 4.0  # Its rate, as a multiple of Adam's.
 _NEWTON_SCHULZ = np.array([[8.205, -23.6, 17.3], [4.07, -2.86, 0.518], [3.91, -2.8, 0.53]], "f")
 _HIDDEN_KERNEL = re.compile(r"(^|/)(encoder_\d+|decoder_\d+|posterior)/kernel$")
 
-# Given Adam's step and Nesterov's momentum, the step to take.
-Steer = Callable[[Tensor, Tensor], Tensor]
+# Given Adam's steps and Nesterov's momentums, the steps to take.
+Steer = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
 
 
 def is_hidden_kernel(variable: keras.Variable) -> bool:
@@ -55,16 +55,16 @@ def _polynomial(x: Tensor, linear: Tensor, cubic: Tensor, quintic: Tensor) -> Te
 
 
 def adamw(
-    weights: Tensor,
-    gradient: Tensor,
-    momentum: Tensor,
-    velocity: Tensor,
+    weights: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    momentums: Sequence[Tensor],
+    velocities: Sequence[Tensor],
     *,
     rate: Tensor,
-    decay: Tensor,
+    decays: Sequence[Tensor],
     clock: Tensor,
     steer: Steer | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
     """One step: new weights and moments. With no schedule and no decay this is Keras's Adam.
 
     `clock` holds the steps taken, the step the schedule began at, and its length (0 for none).
@@ -77,12 +77,23 @@ def adamw(
     rate = rate * warm_up * (0.5 + 0.5 * ops.cos(math.pi * progress))
     beta_2 = ops.where(length > 0, _SCHEDULED_BETA_2, _BETA_2)
     bias_correction = ops.sqrt(1 - ops.power(beta_2, taken)) / (1 - ops.power(_BETA_1, taken))
-    momentum = momentum + (gradient - momentum) * (1 - _BETA_1)
-    velocity = velocity + (gradient * gradient - velocity) * (1 - beta_2)
-    step = bias_correction * momentum / (ops.sqrt(velocity) + _EPSILON)
+    momentums = _averaged(momentums, gradients, 1 - _BETA_1)
+    velocities = _averaged(velocities, [g * g for g in gradients], 1 - beta_2)
+    steps = [
+        bias_correction * momentum / (ops.sqrt(velocity) + _EPSILON)
+        for momentum, velocity in zip(momentums, velocities, strict=True)
+    ]
     if steer is not None:
-        step = steer(step, momentum + (gradient - momentum) * (1 - _BETA_1))
-    return weights - rate * (step + decay * weights), momentum, velocity
+        steps = steer(steps, _averaged(momentums, gradients, 1 - _BETA_1))
+    moved = [
+        own - rate * (step + decay * own)
+        for own, step, decay in zip(weights, steps, decays, strict=True)
+    ]
+    return moved, momentums, velocities
+
+
+def _averaged(means: Sequence[Tensor], values: Sequence[Tensor], share: Tensor) -> list[Tensor]:
+    return [mean + (value - mean) * share for mean, value in zip(means, values, strict=True)]
 
 
 @keras.saving.register_keras_serializable(package="keras_csvae")
@@ -136,13 +147,13 @@ class CosineAdamW(keras.optimizers.Optimizer):
         gradient = ops.convert_to_tensor(gradient)
         is_steered = self.muon and self._is_hidden[internals.slot_index(self, variable)]
         updated = adamw(
-            *(weights, gradient, momentum, velocity),
+            *([weights], [gradient], [momentum], [velocity]),
             rate=rate,
-            decay=decay,
+            decays=[decay],
             clock=clock,
-            steer=(lambda _, nesterov: muon_steps([nesterov])[0]) if is_steered else None,
+            steer=(lambda _, nesterov: muon_steps(nesterov)) if is_steered else None,
         )
-        for state, value in zip(states, updated, strict=True):
+        for state, [value] in zip(states, updated, strict=True):
             self.assign(state, ops.reshape(value, state.shape))
 
     def get_config(self) -> dict[str, Any]:

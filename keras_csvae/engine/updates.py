@@ -1,7 +1,7 @@
 """Optimizers as pure functions of packed weights, for the compiled loop."""
 
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -12,7 +12,7 @@ from keras import ops, optimizers
 from keras_csvae import internals
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Tensor
-from keras_csvae.engine.layout import Layout
+from keras_csvae.engine.layout import Layout, Parts
 from keras_csvae.engine.optimizer import CosineAdamW, Steer, adamw, is_hidden_kernel, muon_steps
 from keras_csvae.engine.wave import Wave
 
@@ -54,25 +54,29 @@ class Update(Protocol):
         """Begin a job's cooldown, if its rate is ours to set. The states are changed in place."""
 
     def step(
-        self, weights: Tensor, gradient: Tensor, state: State, constants: State
-    ) -> tuple[Tensor, State]:
-        """New weights and state."""
+        self, weights: State, gradients: State, state: State, constants: State
+    ) -> tuple[State, State]:
+        """New weights and state. Weights and gradients are in the wave's `parts`."""
 
 
 def adamw_step(
-    weights: Tensor,
-    gradient: Tensor,
+    weights: State,
+    gradients: State,
     state: State,
     rate: Tensor,
-    decay: Tensor,
+    decays: Sequence[Tensor],
     steer: Steer | None = None,
-) -> tuple[Tensor, State]:
-    """`adamw` on a state of the two moments and the clock."""
-    momentum, velocity, clock = state
-    weights, *moments = adamw(
-        weights, gradient, momentum, velocity, rate=rate, decay=decay, clock=clock, steer=steer
+) -> tuple[State, State]:
+    """`adamw` on a state of the clock, each part's momentum, and each part's velocity."""
+    clock, moments = state[0], _halves(state[1:])
+    weights, momentums, velocities = adamw(
+        weights, gradients, *moments, rate=rate, decays=decays, clock=clock, steer=steer
     )
-    return weights, [*moments, clock + np.array([1, 0, 0], np.float32)]
+    return weights, [clock + np.array([1, 0, 0], np.float32), *momentums, *velocities]
+
+
+def _halves(moments: State) -> tuple[State, State]:
+    return moments[: len(moments) // 2], moments[len(moments) // 2 :]
 
 
 class BuiltInUpdate:
@@ -89,7 +93,7 @@ class BuiltInUpdate:
 
     def read(self) -> list[tuple[State, State]]:
         wave, optimizer, job = self._wave, self._optimizer, self._wave.jobs[0]
-        moments = [np.zeros_like(wave.weights())] * 2
+        lanes, layouts = len(wave.owners) if wave.split else 1, wave.parts.layouts
         length = job.scheduled_steps
         if self._pretraining and job.solver != "adam":
             length = wave.stage.epochs * job.feed.steps
@@ -99,68 +103,88 @@ class BuiltInUpdate:
             first_step, length, decay = optimizer.plan.numpy()
             clock = [optimizer.iterations.numpy(), first_step, length]
             rates = [[optimizer.learning_rate.numpy(), decay]]
+        by_lane = np.array(rates, np.float32)[wave.owners[:lanes]]
+        clocks = np.tile(np.array(clock, np.float32), (lanes, 1))
+        if optimizer is None:
+            moments = [wave.spread(np.zeros((lanes, sum(own.sizes)), "f")) for own in layouts] * 2
+        else:
             moments = [
-                wave.trained.pack((slot.numpy() for slot in slots), len(moments[0]))
-                for slots in self._slots(optimizer)
+                wave.spread(layout.pack((slot.numpy() for slot in slots), lanes))
+                for layout, slots in self._slots(optimizer)
             ]
-        by_lane = np.array(rates, np.float32)[wave.owners[: len(moments[0])]]
-        clocks = np.tile(np.array(clock, np.float32), (len(by_lane), 1))
-        parts = map(wave.spread, (*moments, clocks, by_lane))
+        masks = [layout.kernel_mask() for layout in layouts]
+        # One value stands for a part that is all kernels or none.
+        masks = [mask if np.ptp(mask) else mask[:1] for mask in masks]
+        spread = zip(wave.shards, wave.spread(by_lane), wave.spread(clocks), *moments, strict=True)
         return [
-            (state, [own_rates, backend.to_device(wave.trained.kernel_mask(), shard.device)])
-            for shard, *state, own_rates in zip(wave.shards, *parts, strict=True)
+            (state, [own_rates, *backend.to_device(masks, shard.device)])
+            for shard, own_rates, *state in spread
         ]
 
     def cool_down(self, job: int, states: list[State]) -> None:
         wave = self._wave
-        clocks, lanes = wave.gather(state[2] for state in states), wave.lanes(job)
+        clocks, lanes = wave.gather(state[0] for state in states), wave.lanes(job)
         if not clocks[lanes, 2].all():  # The rate is constant, or a callback's.
             return
         steps = wave.rewind(job)
         clocks[lanes, 1], clocks[lanes, 2] = clocks[lanes, 0], steps
         for state, own in zip(states, wave.spread(clocks), strict=True):
-            state[2] = own
+            state[0] = own
         if self._optimizer is not None:
             self._optimizer.iterations.assign(int(clocks[0, 0]))
             self._optimizer.cool_down(steps)
 
-    def _slots(self, optimizer: CosineAdamW) -> list[tuple[keras.Variable, ...]]:
-        """The trained variables' momentums, and their velocities."""
-        return list(zip(*map(optimizer.moments_of, self._wave.trained.variables), strict=True))
+    def _slots(self, optimizer: CosineAdamW) -> list[tuple[Layout, list[keras.Variable]]]:
+        """Each part with its variables' momentums, then each with their velocities."""
+        return [
+            (layout, [optimizer.moments_of(variable)[moment] for variable in layout.variables])
+            for moment in range(2)
+            for layout in self._wave.parts.layouts
+        ]
 
     def write(self, states: list[State]) -> None:
         if self._optimizer is None:
             return
-        self._optimizer.iterations.assign(int(np.asarray(states[0][2])[0, 0]))
-        for index, slots in enumerate(self._slots(self._optimizer)):
+        self._optimizer.iterations.assign(int(np.asarray(states[0][0])[0, 0]))
+        for index, (layout, slots) in enumerate(self._slots(self._optimizer), start=1):
             packed = self._wave.gather(state[index] for state in states)
-            for slot, value in zip(slots, self._wave.trained.unpack(packed), strict=True):
+            for slot, value in zip(slots, layout.unpack(packed), strict=True):
                 slot.assign(value)
 
     def step(
-        self, weights: Tensor, gradient: Tensor, state: State, constants: State
-    ) -> tuple[Tensor, State]:
-        rates, kernels = constants
-        rate, decay = rates[:, :1], rates[:, 1:] * kernels
-        steer = partial(with_muon, self._wave.trained) if self.key == "muon" else None
-        weights, state = adamw_step(weights, gradient, state, rate, decay, steer)
-        return _constrained(self._wave.trained, weights), state
+        self, weights: State, gradients: State, state: State, constants: State
+    ) -> tuple[State, State]:
+        (rates, *kernel_masks), parts = constants, self._wave.parts
+        rate, decay = rates[:, :1], rates[:, 1:]
+        rate = _after_all(gradients, rate) if len(gradients) > 1 else rate
+        decays = [decay * mask for mask in kernel_masks]
+        steer = partial(with_muon, parts) if self.key == "muon" else None
+        weights, state = adamw_step(weights, gradients, state, rate, decays, steer)
+        return _constrained(parts, weights), state
 
 
-def with_muon(layout: Layout, adam_step: Tensor, nesterov: Tensor) -> Tensor:
+def _after_all(gradients: State, rate: Tensor) -> Tensor:
+    """The same rate, but XLA must wait for every gradient. It then updates the weights in place.
+
+    Otherwise it copies each part, which the backward pass might still have to read.
+    """
+    return rate + 0 * sum(gradient[:, :1] for gradient in gradients)
+
+
+def with_muon(parts: Parts, adam_steps: State, nesterov: State) -> State:
     """Muon's step for the hidden kernels, and Adam's for the other weights."""
-    hidden = [n for n, variable in enumerate(layout.variables) if is_hidden_kernel(variable)]
-    steps, momentums = dict(enumerate(layout.unpack(adam_step))), layout.unpack(nesterov)
+    hidden = [n for n, variable in enumerate(parts.variables) if is_hidden_kernel(variable)]
+    steps, momentums = dict(enumerate(parts.unpack(adam_steps))), parts.unpack(nesterov)
     steps.update(zip(hidden, muon_steps([momentums[n] for n in hidden]), strict=True))
-    return layout.pack_tensors(steps.values())
+    return parts.pack_tensors(steps.values())
 
 
-def _constrained(layout: Layout, weights: Tensor) -> Tensor:
-    if not any(variable.constraint for variable in layout.variables):
+def _constrained(parts: Parts, weights: State) -> State:
+    if not any(variable.constraint for variable in parts.variables):
         return weights
-    return layout.pack_tensors(
+    return parts.pack_tensors(
         variable.constraint(value) if variable.constraint else value
-        for variable, value in layout.pairs(weights)
+        for variable, value in parts.pairs(weights)
     )
 
 
@@ -203,15 +227,13 @@ class KerasUpdate:
             variable.assign(self._wave.gather(parts) if is_split else np.asarray(parts[0]))
 
     def step(
-        self, weights: Tensor, gradient: Tensor, state: State, constants: State
-    ) -> tuple[Tensor, State]:
-        layout, slots = self._wave.trained, self._optimizer.variables
+        self, weights: State, gradients: State, state: State, constants: State
+    ) -> tuple[State, State]:
+        parts, slots = self._wave.parts, self._optimizer.variables
         view = internals.stateless_view(
-            self._optimizer, layout.variables, lambda *pair: scope.add_update(pair)
+            self._optimizer, parts.variables, lambda *pair: scope.add_update(pair)
         )
-        with backend.standing_in(
-            [*layout.pairs(weights), *zip(slots, state, strict=True)]
-        ) as scope:
-            view.apply(layout.unpack(gradient), layout.variables)
-            weights = layout.pack_tensors(variable.value for variable in layout.variables)
+        with backend.standing_in([*parts.pairs(weights), *zip(slots, state, strict=True)]) as scope:
+            view.apply(parts.unpack(gradients), parts.variables)
+            weights = parts.pack_tensors(variable.value for variable in parts.variables)
             return weights, [ops.convert_to_tensor(slot.value) for slot in slots]

@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 import keras
 import numpy as np
+from keras import ops
 
 from csvae_core import interrupts
 from csvae_core.tables.rows import Rows
@@ -19,11 +20,12 @@ from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Program, Tensor
 from keras_csvae.engine.feed import HYPERPARAMETERS, Arrays
 from keras_csvae.engine.job import Job, Snapshot, Stage
-from keras_csvae.engine.layout import Layout
+from keras_csvae.engine.layout import Layout, Parts
 
 CPU_SHARD = 5  # More members than this fall out of a core's cache.
 _FEWEST_SOURCES = 16
 _log = logging.getLogger(__name__)
+Scorer = Callable[[], list[np.ndarray]]  # Gives each member's logits.
 _Result = TypeVar("_Result")
 
 
@@ -54,6 +56,13 @@ class Shard:
         if count >= len(own):
             found, places, count = own, np.arange(len(own)), len(own)
         return np.resize(found, count), backend.to_device(places.astype(np.int32), self.device)
+
+
+def for_members(sources: Tensor, places: Tensor, axis: int) -> Tensor:
+    """In a program, give each member its own copy of what `Shard.distinct` chose."""
+    if sources.shape[axis] == places.shape[0]:
+        return sources
+    return ops.take(sources, places, axis=axis)
 
 
 def shard_size(members: int) -> int:
@@ -119,6 +128,7 @@ class Wave:
         self._is_trained = tuple(id(variable) in chosen for variable in self._variables)
         trained, others = self._sorted(self._variables)
         self.trained = Layout(trained, per_member=self.split)
+        self.parts = Parts(self.trained, len(self.shards[0].members) if self.split else 1)
         self.fixed = Layout(others if self.split else [], per_member=self.split)
         self.state_variables = [] if self.split else others
         self._logits = Program(self._member_logits, self.key("logits"))
@@ -177,12 +187,15 @@ class Wave:
                     variable.assign(value)
 
     def _load(self, values: Sequence[Sequence[np.ndarray]]) -> None:
-        weights, fixed = [], []
+        packed: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # Trials share their fold's values.
         for job, own in zip(self.jobs, values, strict=True):
-            trained, others = self._sorted(own)
-            lanes = job.members if self.split else 1
-            weights.append(self.trained.pack(trained, lanes))
-            fixed.append(self.fixed.pack(others if self.split else [], lanes))
+            if id(own) not in packed:
+                (trained, others), lanes = self._sorted(own), job.members if self.split else 1
+                packed[id(own)] = (
+                    self.trained.pack(trained, lanes),
+                    self.fixed.pack(others if self.split else [], lanes),
+                )
+        weights, fixed = zip(*(packed[id(own)] for own in values), strict=True)
         self.set_weights(np.concatenate(weights))
         for shard, part in zip(self.shards, self.spread(np.concatenate(fixed)), strict=True):
             shard.fixed = part
@@ -213,7 +226,8 @@ class Wave:
         weights = self.weights()
         for index, job in enumerate(self.jobs):
             job.diverged |= job.is_hopeless or not np.isfinite(weights[self.lanes(index)]).all()
-        self._restore(weights, [n for n, job in enumerate(self.jobs) if not job.diverged])
+        if kept := [n for n, job in enumerate(self.jobs) if job.best and not job.diverged]:
+            self._restore(weights, kept)
 
     def rewind(self, job: int) -> int:
         """Put a job back to its best epoch. Returns the steps of its cooldown."""
@@ -235,43 +249,58 @@ class Wave:
         return [*self.trained.pairs(weights), *self.fixed.pairs(fixed), *stateful]
 
     def _member_logits(
-        self, weights: Tensor, fixed: Tensor, state: list[Tensor], inputs: dict[str, Tensor]
+        self,
+        variables: tuple[Tensor, Tensor, list[Tensor]],
+        cells: dict[str, Tensor],
+        places: Tensor,
+        hyperparameters: dict[str, Tensor],
     ) -> Tensor:
-        with backend.standing_in(self.pairs(weights, fixed, state)):
-            return self.model.member_logits(inputs)
+        inputs = {name: for_members(own, places, axis=0) for name, own in cells.items()}
+        with backend.standing_in(self.pairs(*variables)):
+            return self.model.member_logits(inputs | {HYPERPARAMETERS: hyperparameters})
 
-    def scorer(self, rows: Sequence[Rows]) -> Callable[[], list[np.ndarray]]:
+    def scorer(self, rows: Sequence[Rows]) -> Scorer:
         """A function that gives each member's logits on its own `rows`, as the weights then are."""
         size = 2 * min(512, self.jobs[0].feed.batch_size)
         length = size * max(1, math.ceil(max(map(len, rows)) / size))
-        numbers = np.arange(len(rows)) - self._starts[self.owners]
-        cells = [
-            self.jobs[owner].feed.unseen_inputs(own, member)
-            for owner, own, member in zip(self.owners.tolist(), rows, numbers, strict=True)
-        ]
-        pieces = [
-            backend.to_device(list(_pieces([cells[m] for m in s.members], length, size)), s.device)
-            for s in self.shards
-        ]
+        sources, cells = self._distinct_inputs(rows)
+        pieces, places = [], []
+        for shard in self.shards:
+            chosen, own_places = shard.distinct(sources)
+            own = list(_pieces([cells[source] for source in chosen], length, size))
+            pieces.append(backend.to_device(own, shard.device))
+            places.append(own_places)
 
-        def bind(shard: Shard, piece: Arrays) -> Callable[[], Tensor]:
-            inputs = piece | {HYPERPARAMETERS: shard.hyperparameters}
-            return self._logits.bind(shard.weights, shard.fixed, shard.state, inputs)
+        def bind(index: int, piece: Arrays) -> Callable[[], Tensor]:
+            shard = self.shards[index]
+            variables = (shard.weights, shard.fixed, shard.state)
+            return self._logits.bind(variables, piece, places[index], shard.hyperparameters)
 
         def joined(calls: list[Callable[[], Tensor]]) -> np.ndarray:
             return np.hstack([np.asarray(call()) for call in calls])
 
         def score() -> list[np.ndarray]:
             calls = [
-                partial(joined, [bind(shard, piece) for piece in own])
-                for shard, own in zip(self.shards, pieces, strict=True)
+                partial(joined, [bind(index, piece) for piece in own])
+                for index, own in enumerate(pieces)
             ]
             logits = self.gather(self.run(calls))
             return [own[: len(wanted)] for own, wanted in zip(logits, rows, strict=True)]
 
         # Start compiling now, while the caller traces the training program.
-        self._pool.submit(bind(self.shards[0], pieces[0][0]))
+        self._pool.submit(bind(0, pieces[0][0]))
         return score
+
+    def _distinct_inputs(self, rows: Sequence[Rows]) -> tuple[np.ndarray, list[Arrays]]:
+        """Which inputs each member reads, and those inputs. A fold's trials read the same."""
+        numbers: dict[tuple[int, int, int], int] = {}
+        sources, inputs = [], []
+        for place, (owner, own) in enumerate(zip(self.owners, rows, strict=True)):
+            feed, member = self.jobs[owner].feed, int(place - self._starts[owner])
+            sources.append(numbers.setdefault((id(feed), id(own), member), len(inputs)))
+            if sources[-1] == len(inputs):
+                inputs.append(feed.unseen_inputs(own, member))
+        return np.array(sources), inputs
 
     def by_job(self, items: Sequence[_Result]) -> list[Sequence[_Result]]:
         """One item for each member, as each job's items."""

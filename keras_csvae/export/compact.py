@@ -20,7 +20,7 @@ from csvae_core.tables.rows import Rows
 from keras_csvae.autologging import unlogged
 from keras_csvae.engine import backend
 from keras_csvae.engine.backend import Program, Tensor
-from keras_csvae.engine.layout import Layout
+from keras_csvae.engine.layout import Layout, Parts
 from keras_csvae.engine.loop import run_steps
 from keras_csvae.engine.updates import State, adamw_step, with_muon
 from keras_csvae.estimators import TableEstimator, keras_model_of
@@ -187,29 +187,29 @@ def _train_student(
     steps: int,
     random: np.random.Generator,
 ) -> None:
-    layout = Layout(student.trainable_weights, per_member=True)
+    parts = Parts(Layout(student.trainable_weights, per_member=True), lanes=1)
     # Weigh rows by what a wrong decision there would cost, or rare classes would be neglected.
     costs = student.policy.table[0] if student.policy.is_matrix else student.cost_matrix.values
     stakes = targets @ np.ptp(costs, axis=1)
     weighted = targets * (stakes / max(stakes.mean(), 1e-30))[:, None].astype(np.float32)
 
-    def train(weights: Tensor, state: State, table: dict[str, Tensor], rows: Tensor) -> Any:
-        def loss(step: Tensor, weights: Tensor, no_state: State) -> tuple[Tensor, State]:
+    def train(weights: State, state: State, table: dict[str, Tensor], rows: Tensor) -> Any:
+        def loss(step: Tensor, weights: State, no_state: State) -> tuple[Tensor, State]:
             batch = {name: tf.gather(column, rows[step]) for name, column in table.items()}
-            with backend.standing_in(layout.pairs(weights)):
+            with backend.standing_in(parts.pairs(weights)):
                 log_probabilities = ops.log_softmax(student.logits(batch))
             return -ops.mean(ops.sum(batch["targets"] * log_probabilities, axis=1)), no_state
 
-        steer = partial(with_muon, layout)
-        update = partial(adamw_step, rate=_LEARNING_RATE, decay=_WEIGHT_DECAY, steer=steer)
+        steer, decays = partial(with_muon, parts), [_WEIGHT_DECAY] * len(weights)
+        update = partial(adamw_step, rate=_LEARNING_RATE, decays=decays, steer=steer)
         return run_steps(_STEPS_PER_CALL, loss, update, (weights, state, []))[:2]
 
-    weights = layout.pack((variable.numpy() for variable in layout.variables), 1)
-    state = [np.zeros_like(weights), np.zeros_like(weights), np.array([0, 0, steps], np.float32)]
+    weights = [own.pack((v.numpy() for v in own.variables), 1) for own in parts.layouts]
+    state = [np.array([0, 0, steps], np.float32), *map(np.zeros_like, weights * 2)]
     program = Program(train, None)
     table = backend.to_device(student.prepare_rows(transfer_set) | {"targets": weighted})
     for _ in range(0, steps, _STEPS_PER_CALL):
         rows = random.integers(len(transfer_set), size=(_STEPS_PER_CALL, _BATCH), dtype=np.int32)
         weights, state = program(weights, state, table, rows)
-    for variable, value in layout.pairs(np.asarray(weights)):
+    for variable, value in parts.pairs([np.asarray(part) for part in weights]):
         variable.assign(value)
