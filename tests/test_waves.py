@@ -60,8 +60,8 @@ def test_trials_that_share_folds_in_one_large_shard_give_what_they_give_apart(mo
         return np.array([found[index] for index in range(len(jobs))])
 
     apart = probabilities()
-    monkeypatch.setattr(driver, "wave_capacity", lambda job: 100)  # As on a GPU.
-    monkeypatch.setattr(driver, "shard_size", lambda members: members)
+    monkeypatch.setattr(backend, "accelerator_bytes", lambda: 2**34)  # As on a GPU.
+    monkeypatch.setattr(backend, "_shared_traces", OrderedDict())
     monkeypatch.setattr(driver, "_TEST_BYTES", 1)  # The test rows then come in several pieces.
     np.testing.assert_allclose(probabilities(), apart, atol=1e-3)
     assert np.abs(apart[0] - apart[-2]).max() > 0.01

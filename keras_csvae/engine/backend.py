@@ -32,7 +32,6 @@ _MAX_SHARED_TRACES = 48  # A fit and its predictions take three or four, of abou
 _UNREPORTED_BYTES = 4 * 2**30  # For an allocator that keeps no count. Few cards have less.
 _PREALLOCATE, _ALLOW_GROWTH = "XLA_PYTHON_CLIENT_PREALLOCATE", "TF_FORCE_GPU_ALLOW_GROWTH"
 _MEMORY_FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
-_GPU_OPTIONS: dict[str, bool | int] = {}
 _shared_traces: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
 _evictions = itertools.count(1)
 _tracing = threading.RLock()
@@ -118,8 +117,7 @@ def _trace(
         call = internals.unchecked_call(concrete)
         return lambda *leaves: call([tf.convert_to_tensor(leaf) for leaf in leaves])
     # Like TensorFlow, compile on the first call, so that two programs can compile side by side.
-    lowered = jax.jit(function).lower(*arguments)
-    executable, lock = cache(partial(_compiled, lowered)), threading.Lock()
+    executable, lock = cache(jax.jit(function).lower(*arguments).compile), threading.Lock()
 
     def run(*given: Any) -> Any:
         with lock:
@@ -127,10 +125,6 @@ def _trace(
         return ready(*given)
 
     return run
-
-
-def _compiled(lowered: "jax.stages.Lowered") -> Callable[..., Any]:
-    return lowered.compile(compiler_options=_GPU_OPTIONS)
 
 
 def run_once(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -223,6 +217,7 @@ def device_name() -> str:
         count, kind = len(devices()), jax.local_devices()[0].device_kind
         name = kind if count == 1 else f"{count} x {kind}"
     else:
-        details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+        gpus = tf.config.get_visible_devices("GPU")
+        details = tf.config.experimental.get_device_details(gpus[0]) if gpus else {}
         name = details.get("device_name", "a GPU")
     return f"{name} ({'JAX' if ON_JAX else 'TensorFlow'})"

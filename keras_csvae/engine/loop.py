@@ -1,6 +1,7 @@
 """The compiled training loop: many steps a call, with the data on the device."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from keras_csvae.engine.updates import State, Update
 from keras_csvae.engine.wave import Wave, for_members
 
 STEPS_PER_CALL = 128
+FeedBlocks = tuple[tuple[Arrays, Steps], ...]  # A block of each feed's table, with its batches.
 Logs = dict[str, Any]
 Progress = Generator[tuple[int, Logs], None, None]  # The steps done this epoch, and their logs.
 
@@ -79,6 +81,7 @@ class CompiledLoop:
         self._uploaded: list[Arrays] = []
         self._tables: dict[Any, dict[str, Tensor]] = {}  # By device.
         self._feeds = {id(job.feed): job.feed for job in wave.jobs}  # Trials share each fold's.
+        self._drawn: dict[int, Future[list[FeedBlocks]]] = {}  # By epoch.
         columns = self._feed_columns()
         self._sources = [shard.distinct(columns) for shard in wave.shards]
         self._read_optimizer()
@@ -123,8 +126,7 @@ class CompiledLoop:
 
     def _calls(self, epoch: int) -> Iterator[tuple[np.ndarray, Steps]]:
         """The epoch's batches in runs of one shape, each with its number of real steps."""
-        epochs = (feed.epoch(epoch, self._salt) for feed in self._feeds.values())
-        for blocks in zip(*epochs, strict=True):
+        for blocks in self._blocks(epoch):
             self._upload([table for table, _ in blocks])
             shifted, offset = [], 0
             for table, steps in blocks:
@@ -137,6 +139,20 @@ class CompiledLoop:
                 for target, part in zip(padded, parts, strict=True):
                     target[:count] = part[start : start + count]
                 yield np.array(count, np.int32), Steps(*padded)
+
+    def _blocks(self, epoch: int) -> Iterable[FeedBlocks]:
+        """Every feed's batches. While a GPU trains on them, the host draws the next epoch's."""
+        feeds = self._feeds.values()
+
+        def draw(number: int) -> Iterator[FeedBlocks]:
+            return zip(*(feed.epoch(number, self._salt) for feed in feeds), strict=True)
+
+        # A table of many blocks is read as it is needed, and may not fit in memory.
+        if not backend.accelerator_bytes() or any(len(feed.blocks) > 1 for feed in feeds):
+            return draw(epoch)
+        blocks = self._drawn[epoch].result() if epoch in self._drawn else list(draw(epoch))
+        self._drawn = {epoch + 1: self._wave.submit(lambda: list(draw(epoch + 1)))}
+        return blocks
 
     def _upload(self, tables: list[Arrays]) -> None:
         if list(map(id, tables)) != list(map(id, self._uploaded)):

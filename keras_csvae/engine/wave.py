@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -163,6 +163,10 @@ class Wave:
             return [calls[0]()]
         return list(self._pool.map(lambda call: call(), calls))
 
+    def submit(self, call: Callable[[], _Result]) -> Future[_Result]:
+        """Start a call in the background. It is dropped or waited for as the wave ends."""
+        return self._pool.submit(call)
+
     def is_active(self, shard: Shard) -> bool:
         return not all(self.jobs[owner].stopped for owner in self.owners[shard.members])
 
@@ -288,14 +292,15 @@ class Wave:
             return [own[: len(wanted)] for own, wanted in zip(logits, rows, strict=True)]
 
         # Start compiling now, while the caller traces the training program.
-        self._pool.submit(bind(0, pieces[0][0]))
+        self.submit(bind(0, pieces[0][0]))
         return score
 
     def _distinct_inputs(self, rows: Sequence[Rows]) -> tuple[np.ndarray, list[Arrays]]:
         """Which inputs each member reads, and those inputs. A fold's trials read the same."""
         numbers: dict[tuple[int, int, int], int] = {}
-        sources, inputs = [], []
-        for place, (owner, own) in enumerate(zip(self.owners, rows, strict=True)):
+        inputs: list[Arrays] = []
+        sources = []
+        for place, (owner, own) in enumerate(zip(self.owners.tolist(), rows, strict=True)):
             feed, member = self.jobs[owner].feed, int(place - self._starts[owner])
             sources.append(numbers.setdefault((id(feed), id(own), member), len(inputs)))
             if sources[-1] == len(inputs):

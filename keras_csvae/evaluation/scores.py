@@ -1,13 +1,15 @@
-"""Scores of probabilities and decisions, from scikit-learn and imbalanced-learn."""
+"""Scores of probabilities and decisions, as scikit-learn and imbalanced-learn define them.
 
-import warnings
+Those that every trial of a search needs are worked out here. The libraries' checks of their
+arguments take ten times as long as the scores, and on a GPU that was a large part of a search.
+"""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from imblearn.metrics import geometric_mean_score
 from sklearn import metrics
 
 
@@ -41,23 +43,27 @@ class Outcomes:
         return float(np.average(self.paid, weights=self.weights))
 
     def macro_f1(self) -> float:
-        return self._decided(metrics.f1_score, average="macro", zero_division=0)
+        return self._mean_f_score(1.0, self.present)
 
     def f_beta(self, beta: float) -> float:
-        return self._decided(
-            metrics.fbeta_score, beta=beta, average="macro", zero_division=0, labels=self.rare
-        )
+        return self._mean_f_score(beta, self.rare)
 
     def g_mean(self) -> float:
-        with warnings.catch_warnings(action="ignore"):
-            return self._decided(geometric_mean_score)
+        right, actual, _ = self._totals(self.present)
+        recalls = _ratios(right, actual)
+        return float(np.prod(recalls ** (1 / len(recalls)))) if len(recalls) else np.nan
 
-    def _decided(self, score: Callable[..., float], **options: Any) -> float:
-        options = {"labels": self.present, "sample_weight": self.weights} | options
+    def _mean_f_score(self, beta: float, classes: np.ndarray) -> float:
+        right, actual, answered = self._totals(classes)
+        return _mean(list(_ratios((1 + beta**2) * right, beta**2 * actual + answered)))
+
+    def _totals(self, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each class, the weight of its right answers, of its rows, and of its answers."""
+        size, is_right = self.probabilities.shape[1], self.labels == self.decisions
         return (
-            float(score(self.labels, self.decisions, **options))
-            if len(options["labels"])
-            else np.nan
+            np.bincount(self.labels, self.weights * is_right, size)[classes],
+            np.bincount(self.labels, self.weights, size)[classes],
+            np.bincount(self.decisions, self.weights, size)[classes],
         )
 
     def ranking(self, score: Callable[..., float], label: int) -> float:
@@ -70,10 +76,9 @@ class Outcomes:
         return _mean([self.ranking(metrics.roc_auc_score, label) for label in self.rare])
 
     def average_precision(self) -> float:
-        return _mean([self.ranking(metrics.average_precision_score, label) for label in self.rare])
+        return _mean([self.ranking(_average_precision, label) for label in self.rare])
 
     def log_loss(self) -> float:
-        """scikit-learn's, without the checks that took most of a search's time on a GPU."""
         of_truth = self.probabilities[np.arange(len(self.labels)), self.labels]
         shares = of_truth / self.probabilities.sum(axis=1, dtype=float)
         least = np.finfo(float).eps
@@ -100,6 +105,19 @@ class Outcomes:
     def calibration_error(self) -> float:
         tables = [self.reliability(label) for label in self.rare]
         return _mean([np.average(abs(t.predicted - t.observed), weights=t.weight) for t in tables])
+
+
+def _average_precision(truth: np.ndarray, scores: np.ndarray, sample_weight: np.ndarray) -> float:
+    """The precision at each distinct score, weighted by the recall that it adds."""
+    _, ranks = np.unique(-scores, return_inverse=True)
+    found, flagged = np.bincount(ranks, sample_weight * truth), np.bincount(ranks, sample_weight)
+    precisions = _ratios(found.cumsum(), flagged.cumsum())
+    return float(precisions @ _ratios(found, found.sum()))
+
+
+def _ratios(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    """0 where the whole is 0."""
+    return np.asarray(parts / np.where(wholes > 0, wholes, 1))
 
 
 def _mean(values: list[Any]) -> float:

@@ -205,12 +205,14 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
     def loss(outcomes: Outcomes) -> float:
         return sign * float(getattr(outcomes, name)())
 
+    def losses(outcomes: Outcomes) -> tuple[float, float]:
+        return loss(outcomes), outcomes.log_loss()
+
     # Each trial's loss and log loss on all rows, on each fold, and on all but each fold.
     subsets = [folds >= 0, *masks, *(~mask if len(masks) > 1 else mask for mask in masks)]
+    subsets = [np.flatnonzero(mask) for mask in subsets]  # Positions select rows faster.
     results = filter(None, map(study.outcomes, trials))
-    table = np.array(
-        [[(loss(own[rows]), own[rows].log_loss()) for rows in subsets] for own in results]
-    )
+    table = np.array([[losses(own[rows]) for rows in subsets] for own in results])
     overall, by_fold, without_fold = np.split(table, [1, 1 + len(masks)], axis=1)
     has_default = bool(trials[0].values.get(DEFAULTS))
     parts = []
