@@ -55,9 +55,9 @@ def nothing_trains_here(serial, monkeypatch):
 
 
 def assert_same(found, expected):
-    pd.testing.assert_frame_equal(found.trials, expected.trials, atol=1e-5)
+    pd.testing.assert_frame_equal(found.trials, expected.trials, check_exact=True)
     assert found.best_params == expected.best_params
-    assert found.best_score == pytest.approx(expected.best_score)
+    assert found.best_score == expected.best_score
 
 
 def test_a_cluster_gives_the_serial_result_and_each_worker_fetches_the_table_once(
@@ -143,7 +143,7 @@ def test_a_search_resumes_after_its_client_is_killed(client, tmp_path, capsys, r
     found, expected = (
         pd.read_csv(io.StringIO(text)) for text in (resumed.out, capsys.readouterr().out)
     )
-    pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+    pd.testing.assert_frame_equal(found, expected, check_exact=True)
 
 
 def test_the_script_for_a_cluster_runs(client, tmp_path, monkeypatch, capsys):

@@ -41,5 +41,5 @@ def test_it_depends_on_just_what_its_code_imports():
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module.partition(".")[0])
     providers = metadata.packages_distributions() | {"google": ["protobuf"]}
-    others = modules - sys.stdlib_module_names - {"csvae_core"}
+    others = modules - sys.stdlib_module_names - {"csvae_core", "pyspark"}  # A Spark user has it.
     assert {canonicalize_name(providers[name][0]) for name in others} == set(floors(SCORING))

@@ -60,4 +60,4 @@ def test_n_jobs_gives_the_serial_search(table, backend):
         return tuning.search(estimator, *table, n_jobs=n_jobs, **options).trials
 
     with joblib.parallel_config(backend=backend):
-        pd.testing.assert_frame_equal(trials(2), trials(1), atol=1e-5)
+        pd.testing.assert_frame_equal(trials(2), trials(1), check_exact=True)

@@ -124,9 +124,21 @@ def _held_out_scorer(wave: Wave) -> HeldOutLogits:
     return lambda: [np.concatenate(own) for own in wave.by_job(scorer()())]
 
 
+def _members_a_core(job: Job) -> int:
+    """As many whole jobs as suit its cache."""
+    return job.members * (CPU_SHARD // job.members) or CPU_SHARD
+
+
+def _steady_shard_size(job: Job) -> int:
+    """A large ensemble is halved, so that one alone in its wave still keeps two cores busy."""
+    if job.members < CPU_SHARD - 1:
+        return _members_a_core(job)
+    return math.ceil(job.members / (2 * math.ceil(job.members / (2 * CPU_SHARD))))
+
+
 def wave_capacity(job: Job) -> int:
     """How many jobs like this one to train side by side."""
-    members: float = CPU_SHARD * backend.cores()
+    members: float = _members_a_core(job) * backend.cores()
     if memory := backend.accelerator_bytes():
         shapes, judged = [v.shape for v in job.model.graph_variables], job.feed.folds.judged
         parameters = sum(math.prod(shape[1:]) for shape in shapes)
@@ -143,10 +155,15 @@ def train_jobs(
     observer: Observer | None = None,
     *,
     write_models: bool = False,
+    steady: bool = False,
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Train jobs that `can_split`, yielding each one's index and its test rows' probabilities.
 
     Jobs of one shape and schedule share waves. A diverged job gives NaN and harms no other.
+
+    Args:
+        steady: on a CPU, size a shard by its job alone. Rounding depends on that size, so then
+            results do not depend on the cores, or on what else is in the wave.
     """
     groups: dict[Hashable, list[int]] = defaultdict(list)
     models = {id(job.model): job.model for job in jobs}  # Trials share each fold's model.
@@ -160,6 +177,8 @@ def train_jobs(
     waves = math.ceil(len(largest) / wave_capacity(jobs[largest[0]]))
     size = shard_size(math.ceil(len(largest) / waves) * jobs[largest[0]].members)
     for group in groups.values():
+        if steady and not backend.accelerator_bytes():
+            size = _steady_shard_size(jobs[group[0]])
         count = math.ceil(len(group) / wave_capacity(jobs[group[0]]))
         for indices in np.array_split(group, count):
             with Wave([jobs[index] for index in indices], size) as wave:

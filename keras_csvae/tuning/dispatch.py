@@ -33,7 +33,7 @@ class Dispatcher:
         self, workers: Workers[TrialRunner], folds: int, most_trials: int | None, *, prune: bool
     ) -> None:
         self._workers, self._folds, self._prune = workers, folds, prune
-        self._capacity = most_trials and most_trials * folds
+        self._most_trials, self._capacity = most_trials, most_trials and most_trials * folds
         self.bars: dict[int, Curve] = {}
 
     def train(self, plans: Sequence[Plan]) -> Iterator[tuple[str, TrialResult]]:
@@ -67,8 +67,10 @@ class Dispatcher:
 
     def _tasks(self, units: list[Unit]) -> Iterator[partial[list[FoldResult]]]:
         size = min(self._measured_capacity(units), math.ceil(len(units) / self._workers.count))
-        if size > self._folds:  # Whole trials, so that each ends as soon as it can.
-            size -= size % self._folds
+        # Trials of one fold always fit in one wave. Two folds may differ in their columns.
+        trials = {key: place for place, key in enumerate(dict.fromkeys(u.plan.key for u in units))}
+        batch = self._most_trials or size
+        units = sorted(units, key=lambda unit: (trials[unit.plan.key] // batch, unit.fold))
         # Lazily, so that later tasks carry the bars.
         return (
             partial(

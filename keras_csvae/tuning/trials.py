@@ -136,8 +136,8 @@ def _train_together(
     if bars is not None:
         known = {**bars, **{unit.fold: curves[job] for unit, job in pairs if unit.plan.sets_bar}}
     pruner = Pruner(curves, {job: known[unit.fold] for unit, job in pairs if unit.fold in known})
-    results = []
-    for index, probabilities in train_jobs(jobs, [fold.test for fold in folds], pruner):
+    results, tests = [], [fold.test for fold in folds]
+    for index, probabilities in train_jobs(jobs, tests, pruner, steady=True):
         (plan, fold_number), job = pairs[index]
         found = probabilities.astype(np.float32)
         results.append(FoldResult(plan.key, fold_number, found, curves[job], job in pruner.pruned))
