@@ -1,6 +1,6 @@
 """Decisions and time on the business tables, beside the peers. It needs no data folder.
 
-Each model's probabilities are cached with its times, so delete benchmarks/results/business to time
+Each model's probabilities are cached with its times, so delete benchmarks/results to time
 them all in one run. AutoGluon has pins of its own: give --autogluon a Python that has it.
 """
 
@@ -24,6 +24,7 @@ MODELS = {
     "LightGBM": peers.lightgbm,
     "SMOTE-SDAE": partial(SMOTESDAEClassifier, random_state=0),
 }
+OURS = ("CSVAE", "SMOTE-SDAE")
 
 
 def run(estimator, x, x_test, y):
@@ -52,7 +53,9 @@ def measure(name, makers, autogluon=None):
         runs["AutoGluon"] = partial(run_autogluon, autogluon, x, x_test, y)
     figures = {}
     for model, compute in runs.items():
-        times, *probabilities = cached("business", f"{name}, {model}", compute)
+        times, *probabilities = cached(
+            "business", f"{name}, {model}", compute, peer=model not in OURS
+        )
         figures[name, model] = tables.scores(y_test, np.array(probabilities))
         figures[name, model] |= {"fit, s": times[0], "rows predicted a second": times[1]}
     return figures

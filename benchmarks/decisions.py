@@ -95,7 +95,9 @@ def savings(folder):
             found = []
             for seed in SEEDS:
                 run = partial(answers_of, model, x, y, costs, seed)
-                answers = cached("decisions", f"{name}, {model}, {seed}", run)
+                answers = cached(
+                    "decisions", f"{name}, {model}, {seed}", run, peer="CSVAE" not in model
+                )
                 found.append(saved_share(answers, y, costs))
             columns[name][model] = (np.mean(found), "±", np.std(found, ddof=1))
     show(f"Savings: the mean and deviation over {len(SEEDS)} seeds", pd.DataFrame(columns))

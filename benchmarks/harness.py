@@ -1,6 +1,7 @@
 """Arguments, timing, a cache that makes long runs resumable, and Markdown output."""
 
 import argparse
+import hashlib
 import json
 import os
 import subprocess
@@ -14,9 +15,33 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-RESULTS = Path(__file__).parent / "results"
-FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+ROOT = Path(__file__).parents[1]
+FIGURES = ROOT / "docs" / "figures"
 Clock = Callable[[], float]
+
+
+def commit_of(*paths: str) -> str:
+    """The last commit that changed these, with a digest of any changes since.
+
+    A copy without Git's history takes it from the variable BENCHMARKED_COMMIT.
+    """
+
+    def git(*command: str) -> bytes:
+        return subprocess.check_output(["git", *command, "--", *paths], cwd=ROOT)
+
+    if given := os.environ.get("BENCHMARKED_COMMIT"):
+        return given
+    commit = git("log", "-1", "--format=%H").decode()[:7]
+    new_files = git("ls-files", "--others", "--exclude-standard").decode().splitlines()
+    changes = git("diff", "HEAD") + b"".join((ROOT / name).read_bytes() for name in new_files)
+    return f"{commit}+{hashlib.sha1(changes).hexdigest()[:7]}" if changes else commit
+
+
+# No result outlives the code that gave it. A peer's does not depend on the package.
+_CACHE, _BACKEND = ROOT / "benchmarks" / "results", os.environ.get("KERAS_BACKEND", "tensorflow")
+_PEER_FILES = ("peers", "autogluon_peer", "tabm_peer", "business_tables", "dbrf")
+RESULTS = _CACHE / commit_of("csvae_core", "keras_csvae") / _BACKEND
+PEER_RESULTS = _CACHE / f"peers {commit_of(*(f'benchmarks/{name}.py' for name in _PEER_FILES))}"
 
 
 def arguments(doc: str, **lists: list[Any]) -> argparse.Namespace:
@@ -29,9 +54,9 @@ def arguments(doc: str, **lists: list[Any]) -> argparse.Namespace:
     return parser.parse_args()
 
 
-def cached(folder: str, name: str, compute: Callable[[], Any]) -> np.ndarray:
-    """An array from benchmarks/results, computed if it is not there. Delete the folder to rerun."""
-    path = RESULTS / folder / f"{name}.npy"
+def cached(folder: str, name: str, compute: Callable[[], Any], *, peer: bool = False) -> np.ndarray:
+    """An array from benchmarks/results, computed if this commit has yet to give it."""
+    path = (PEER_RESULTS if peer else RESULTS) / folder / f"{name}.npy"
     if not path.exists():
         seconds, result = timed(compute)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -96,7 +96,10 @@ def main():
         method: np.transpose(
             [
                 cached(
-                    "sdae paper", f"{name}, {method}", partial(measure, options.data, name, method)
+                    "sdae paper",
+                    f"{name}, {method}",
+                    partial(measure, options.data, name, method),
+                    peer="SVM" in method,
                 ).mean(axis=0)
                 for name in options.tables
             ]

@@ -1,6 +1,6 @@
 """`Scorer` against CatBoost, from the same raw row or frame, with as many threads on each side.
 
-Models are fitted once and kept in benchmarks/results/serving; delete a file there to make it
+Models are fitted once and kept under benchmarks/results; delete a file there to make it
 again. Once they are there, a run only times them, and never imports Keras. With one thread,
 times are CPU time, which other work on the machine disturbs less.
 """
@@ -22,11 +22,11 @@ from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from benchmarks import business_tables, peers, tables
-from benchmarks.harness import RESULTS, arguments, median_seconds, show, timed
+from benchmarks.harness import PEER_RESULTS, RESULTS, arguments, median_seconds, show, timed
 from csvae_core import Scorer
 
 TABLES = ["bank", "alloys", "lectures", "hotels", "storms", "flights"]
-FOLDER = RESULTS / "serving"
+FOLDER, PEER_FOLDER = RESULTS / "serving", PEER_RESULTS / "serving"
 _LONE_ROWS, _ROUNDS = 100, 7
 _RESAMPLES = 1000
 
@@ -46,8 +46,9 @@ def prepare(data, name):
     if not (folder / "split.pkl").exists():
         (folder / "split.pkl").write_bytes(pickle.dumps(split(data, name)))
     x, x_test, y, y_test = pickle.loads((folder / "split.pkl").read_bytes())
-    if not (folder / "catboost.cbm").exists():
-        peers.CatBoost().fit(x, y).model_.save_model(str(folder / "catboost.cbm"))
+    if not (peer := PEER_FOLDER / f"{name}.cbm").exists():
+        PEER_FOLDER.mkdir(parents=True, exist_ok=True)
+        peers.CatBoost().fit(x, y).model_.save_model(str(peer))
     export_missing(folder, x, y)
     return x_test, y_test
 
@@ -182,7 +183,7 @@ def measure(name, x, y, threads, rows):
     """A line for each of the three tables of results."""
     paths = FOLDER / name / "full.onnx", FOLDER / name / "compact.onnx"
     full, compact = (Scorer(path, threads=threads) for path in paths)
-    peer = RawCatBoost(FOLDER / name / "catboost.cbm", x, threads)
+    peer = RawCatBoost(PEER_FOLDER / f"{name}.cbm", x, threads)
     frame = x.sample(rows, replace=True, random_state=0)
     clock = clock_for(threads)
     sides = {"full": full, "compact": compact, "CatBoost": peer}

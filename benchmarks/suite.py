@@ -25,7 +25,7 @@ def probabilities(name, model, x, y, seed):
         estimator = CSVAEClassifier(random_state=seed) if model == "CSVAE" else MODELS[model]()
         return tables.out_of_fold(estimator, x, y, tables.folds(x, y, seed))[0]
 
-    return cached("suite", f"{name}, {model}, seed {seed}", compute)
+    return cached("suite", f"{name}, {model}, seed {seed}", compute, peer=model != "CSVAE")
 
 
 def main():

@@ -4,6 +4,7 @@ DATA is the folder with alloys.csv, or the authors' own Full_Dataset-Dmax-TTT.cs
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -124,7 +125,7 @@ class Study:
             )[0]
 
         return {
-            name: cached(self.name, name, lambda e=estimator: run(e))
+            name: cached(self.name, name, partial(run, estimator), peer=True)
             for name, (estimator, _) in BASELINES.items()
         }
 
