@@ -66,7 +66,7 @@ def optimization_barrier(x: Tensor) -> Tensor:
     if keras.backend.backend() == "jax":
         import jax
 
-        return jax.lax.optimization_barrier(x)  # type: ignore[no-untyped-call]
+        return jax.lax.optimization_barrier(x)
     from tensorflow.compiler.tf2xla.python import xla
 
     return xla.optimization_barrier(x)[0]

@@ -90,7 +90,7 @@ class _Space:
             np.add.at(counts, (codes, everyone.labels), 1)
             shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
             # A rotation keeps the distances, in no more coordinates than there are categories.
-            parts.append(np.linalg.qr(shares.T, mode="r").T[own])
+            parts.append(np.transpose(np.linalg.qr(shares.T, mode="r"))[own])
         return np.hstack(parts)
 
     def categories_of(self, one_hot: np.ndarray) -> np.ndarray:

@@ -263,7 +263,7 @@ class SDAESettings(Settings):
             input, so that the noise cannot drown a layer whose input happens to be faint.
         masking: corrupt by zeroing inputs instead of adding noise.
         pretrain_epochs: for each layer; 0 skips pretraining. With `epochs=None`, a large table
-            gets only enough to see about 32,000 rows, and at least one.
+            gets only enough to see about 64,000 rows, and at least one.
     """
 
     alpha: float | Sequence[float | None] | None = setting(1.0, _check_alpha, Role.CONTINUOUS)

@@ -32,7 +32,7 @@ class _Parser(argparse.ArgumentParser):
 class _Version(argparse.Action):
     """Looks the version up only if asked, which keeps the help quick."""
 
-    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> NoReturn:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> NoReturn:
         from importlib import metadata
 
         installed = (own for name in _INSTALLS for own in metadata.distributions(name=name))

@@ -31,7 +31,7 @@ from keras_csvae.models.objective import summed_over_members
 from keras_csvae.models.out_of_fold import OutOfFold
 from keras_csvae.settings import SDAE_PAPER, SDAESettings
 
-_PRETRAINING_ROWS = 32_000  # For each layer, unless the user has set the length of training.
+_PRETRAINING_ROWS = 64_000  # For each layer, unless the user has set the length of training.
 
 
 @keras.saving.register_keras_serializable(package="keras_csvae")
