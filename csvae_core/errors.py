@@ -5,8 +5,8 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import numpy as np
 _OWN_FOLDERS = tuple(
     f"{Path(__file__).parents[1] / package}{os.sep}" for package in ("csvae_core", "keras_csvae")
 )
-_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+_intercepts: ContextVar[Callable[[str], bool]] = ContextVar("intercepts", default=lambda _: False)
 
 
 class InputError(ValueError):
@@ -45,8 +45,7 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn from the user's own line, not from inside the package."""
-    if (messages := _collected.get()) is not None:
-        messages.append(message)
+    if _intercepts.get()(message):
         return
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
     inside = itertools.takewhile(lambda file: file.startswith(_OWN_FOLDERS), files)
@@ -54,23 +53,39 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def collected_warnings() -> Iterator[list[str]]:
-    """Keep this thread's warnings about the data. Python's own way is not safe among threads."""
-    messages: list[str] = []
-    token = _collected.set(messages)
+def _intercepted(intercepts: Callable[[str], bool]) -> Iterator[None]:
+    """For this thread alone. Python's own way of catching warnings is not safe among threads."""
+    outer = _intercepts.get()
+    token = _intercepts.set(lambda message: intercepts(message) or outer(message))
     try:
-        yield messages
+        yield
     finally:
-        _collected.reset(token)
+        _intercepts.reset(token)
 
 
 @contextmanager
-def each_warning_once() -> Iterator[None]:
+def collected_warnings() -> Iterator[list[str]]:
+    """Keep the block's warnings about the data, in place of raising them."""
+    messages: list[str] = []
+
+    def keep(message: str) -> bool:
+        messages.append(message)
+        return True
+
+    with _intercepted(keep):
+        yield messages
+
+
+def each_warning_once() -> AbstractContextManager[None]:
     """Every fold would say the same about the data."""
-    with collected_warnings() as messages:
-        yield
-    for message in dict.fromkeys(messages):
-        warn(message)
+    said: set[str] = set()
+
+    def is_repeated(message: str) -> bool:
+        was_said = message in said
+        said.add(message)
+        return was_said
+
+    return _intercepted(is_repeated)
 
 
 def listing(values: Iterable[Any], most: int = 8) -> str:

@@ -15,6 +15,7 @@ import pandas as pd
 import psutil
 import pytest
 from distributed import get_task_stream
+from sklearn.base import clone
 
 from csvae_core.command import main
 from csvae_core.tasks import Workers
@@ -89,20 +90,20 @@ def test_a_cluster_gives_the_serial_result_and_each_worker_fetches_the_table_onc
 
 
 def test_a_cluster_gives_the_serial_report_and_the_workers_warnings(client, table):
-    X = table[0].assign(verdict=table[1])
+    X, estimator = table[0].assign(verdict=table[1]), clone(ESTIMATOR).set_params(members=4)
     with pytest.warns(DataWarning) as expected_warnings:
-        expected = cross_validate(ESTIMATOR, X, table[1], cv=2)
+        expected = cross_validate(estimator, X, table[1], cv=2)
     with (
         joblib.parallel_config(backend="dask"),
         get_task_stream(client) as tasks,
         pytest.warns(DataWarning, match="verdict") as warnings,
     ):
-        found = cross_validate(ESTIMATOR, X, table[1], cv=2)
+        found = cross_validate(estimator, X, table[1], cv=2)
     assert len(tasks.data) == 4  # The baseline's folds too.
     assert {str(w.message) for w in warnings} >= {
         str(w.message) for w in expected_warnings if w.category is DataWarning
     }
-    pd.testing.assert_frame_equal(found.summary, expected.summary, atol=1e-5)
+    pd.testing.assert_frame_equal(found.summary, expected.summary, check_exact=True)
     pd.testing.assert_series_equal(found.importance(), expected.importance(), atol=1e-3)
 
 

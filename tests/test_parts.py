@@ -279,3 +279,9 @@ def test_a_served_model_opens_no_file_on_request(lender):
     for request in ("a.csv", ["a.csv"], ("*.csv",)):
         with pytest.raises(InputError, match="takes a table"):
             ScoringModel(Scorer(lender[1])).predict(request)
+
+
+def test_a_stray_cell_does_not_keep_a_parts_decimal_commas(tmp_path):
+    (tmp_path / "a.csv").write_text("pay;city\n1.200;Oslo\n2,25;Rome\nask Bob;Oslo\n")
+    (tmp_path / "b.csv").write_text("pay,city\n1200.5,Oslo\n")
+    assert read_table(tmp_path)["pay"].tolist() == ["1200", "2.25", "ask Bob", "1200.5"]

@@ -1,5 +1,7 @@
+from functools import partial
 from typing import ClassVar
 
+import keras
 import keras_tuner
 import numpy as np
 import pandas as pd
@@ -8,12 +10,17 @@ from imblearn.pipeline import Pipeline as ResamplingPipeline
 from imblearn.under_sampling import RandomUnderSampler
 from keras_tuner import oracles
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.pipeline import Pipeline
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from csvae_core.tasks import Workers
 from keras_csvae import (
     CostMatrix,
     CSVAEClassifier,
+    DataWarning,
     DivergedError,
     InputError,
     LabelledFile,
@@ -22,7 +29,10 @@ from keras_csvae import (
     tuning,
 )
 from keras_csvae.engine import backend
+from keras_csvae.evaluation.inputs import labelled
 from keras_csvae.evaluation.splits import Experiment
+from keras_csvae.tuning.fit_options import FitOptions
+from keras_csvae.tuning.journal import Journal, _spelt
 from keras_csvae.tuning.searching import choose
 from keras_csvae.tuning.trials import TrialRunner
 from tests.helpers import COSTS, ROOT, SMALL, blobs, mixed_table
@@ -283,3 +293,67 @@ def test_a_trial_is_pruned_the_same_whenever_the_first_one_ends(monkeypatch):
     backwards = search(**options, wave_size=1).trials
     assert together["status"].tolist() == ["completed", "completed", "pruned"]
     pd.testing.assert_frame_equal(backwards, together, atol=1e-6)
+
+
+def test_a_pruned_trial_is_trained_again_once_pruning_is_off(tmp_path, runs):
+    estimator = CSVAEClassifier(COSTS, random_state=0, **SMALL | {"epochs": 16})
+    options = {"estimator": estimator, "space": {"learning_rate": [1e-7]}, "directory": tmp_path}
+    for prune, status, trained in [
+        (True, "pruned", 2),
+        (True, "pruned", 2),
+        (False, "completed", 3),
+    ]:
+        assert search(**options, prune=prune).trials["status"][1] == status
+        assert len(runs) == trained
+
+
+def test_a_list_of_candidates_is_trained_as_it_is_written(runs):
+    def among(*candidates):
+        oracle = tuning.CandidateOracle(tuning.CSVAEHyperModel().objective, candidates)
+        return search(space={"psi": [1.0, 2.0]}, oracle=oracle).trials
+
+    assert among({"psi": 7.0})["psi"].tolist() == [run.psi for run in runs] == [1, 7]
+    with pytest.raises(InputError, match="'alpha', which is not searched"):
+        among({"alpha": 2.0})
+
+
+def test_functions_that_differ_in_what_they_captured_are_different_settings():
+    def choosing(name):
+        return lambda X: X[name]
+
+    functions = [choosing("a"), choosing("b"), lambda X, n=1: X[n], lambda X, n=2: X[n]]
+    functions += [partial(np.round, decimals=1), partial(np.round, decimals=2)]
+    assert len({_spelt(FunctionTransformer(function)) for function in functions}) == 6
+    assert _spelt(choosing("a")) == _spelt(choosing("a"))
+    schedules = [keras.callbacks.LearningRateScheduler(choosing(name)) for name in "ab"]
+    logs = [keras.callbacks.CSVLogger(name) for name in "ab"]
+    assert len({_spelt(FitOptions(callbacks=[own]).described()) for own in schedules + logs}) == 3
+
+
+@pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ","}])
+def test_other_estimators_get_a_text_files_cells_in_their_types(tmp_path, table, style):
+    X, y = table
+    X = X.assign(opened=pd.Timestamp("2024-01-31 08:30") + pd.to_timedelta(X["age"], "D"), one=1)
+    X.assign(label=y).to_csv(tmp_path / "claims.csv", index=False, **style)
+    found = labelled(tmp_path / "claims.csv", "label", readers=[Remembering()]).X
+    pd.testing.assert_frame_equal(found.reset_index(drop=True), X, check_dtype=False)
+    numbers = make_column_transformer(
+        (SimpleImputer(), make_column_selector(dtype_include="number"))
+    )
+    pipeline = make_pipeline(numbers, GaussianNB())
+    from_file, from_frame = (
+        cross_validate(pipeline, *data, cv=2, baseline=False).summary
+        for data in [(tmp_path / "claims.csv", "label"), (X, y)]
+    )
+    pd.testing.assert_frame_equal(from_file, from_frame)
+
+
+def test_a_warning_about_the_data_comes_once_and_before_the_search_ends(table, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Journal, "__setitem__", interrupted)
+    with pytest.warns(DataWarning, match="verdict") as said, pytest.raises(KeyboardInterrupt):
+        search(table[0].assign(verdict=table[1]), table[1])
+    messages = [str(w.message) for w in said if w.category is DataWarning]
+    assert len(messages) == len(set(messages))

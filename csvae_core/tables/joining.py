@@ -154,8 +154,12 @@ def _with_decimal_points(frame: pd.DataFrame) -> pd.DataFrame:
     if evidence.delimiter != ";" and evidence.mark != ",":
         return frame
     for cells in columns:
-        texts = parse.distinct(cells)[1]
-        are_numbers = all(parse.number(text, ",") is not None for text in texts)
-        if are_numbers and parse.Notation.learn(cells, evidence).mark == ",":
-            frame[cells.name] = cells.str.replace(".", "").str.replace(",", ".")
+        indices, texts = parse.distinct(cells)
+        is_number = np.array([parse.number(text, ",") is not None for text in texts], bool)[indices]
+        is_blank = np.array([parse.is_blank(text) for text in texts], bool)[indices]
+        # A few stray cells do not make it a column of text. The model names them later.
+        is_numeric = (is_number & ~is_blank).sum() > (~is_number).sum()
+        if is_numeric and parse.Notation.learn(cells[is_number], evidence).mark == ",":
+            respelt = cells.str.replace(".", "").str.replace(",", ".")
+            frame[cells.name] = respelt.where(is_number, cells)
     return frame

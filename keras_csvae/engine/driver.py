@@ -19,6 +19,7 @@ from keras_csvae.engine.optimizer import CosineAdamW
 from keras_csvae.engine.updates import BuiltInUpdate, KerasUpdate, is_elementwise
 from keras_csvae.engine.wave import CPU_SHARD, Scorer, Wave, shard_size
 
+_FILLS_A_SHARD = CPU_SHARD - 1  # Members.
 _PRETRAINING_SALT = 2**31  # Beyond any count of steps, which salts the supervised training.
 _PRETRAINING_SHARE = 0.25  # Of a time limit.
 _GPU_MEMBERS = 2048
@@ -131,7 +132,7 @@ def _members_a_core(job: Job) -> int:
 
 def _steady_shard_size(job: Job) -> int:
     """A large ensemble is halved, so that one alone in its wave still keeps two cores busy."""
-    if job.members < CPU_SHARD - 1:
+    if job.members < _FILLS_A_SHARD:
         return _members_a_core(job)
     return math.ceil(job.members / (2 * math.ceil(job.members / (2 * CPU_SHARD))))
 
@@ -163,7 +164,8 @@ def train_jobs(
 
     Args:
         steady: on a CPU, size a shard by its job alone. Rounding depends on that size, so then
-            results do not depend on the cores, or on what else is in the wave.
+            results do not depend on the cores, or on what else is in the wave. Ensembles that
+            fill a shard always are; smaller ones pay for it in padding when they are few.
     """
     groups: dict[Hashable, list[int]] = defaultdict(list)
     models = {id(job.model): job.model for job in jobs}  # Trials share each fold's model.
@@ -177,7 +179,8 @@ def train_jobs(
     waves = math.ceil(len(largest) / wave_capacity(jobs[largest[0]]))
     size = shard_size(math.ceil(len(largest) / waves) * jobs[largest[0]].members)
     for group in groups.values():
-        if steady and not backend.accelerator_bytes():
+        is_steady = steady or jobs[group[0]].members >= _FILLS_A_SHARD
+        if is_steady and not backend.accelerator_bytes():
             size = _steady_shard_size(jobs[group[0]])
         count = math.ceil(len(group) / wave_capacity(jobs[group[0]]))
         for indices in np.array_split(group, count):

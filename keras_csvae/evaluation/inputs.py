@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from csvae_core.chunks import LabelledFile
+from csvae_core.columns.typed import with_types
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError
 from csvae_core.policy import Policy
@@ -16,7 +17,11 @@ from csvae_core.tables.labels import typed_labels
 from csvae_core.tables.paths import is_files
 from csvae_core.tables.read import read_table
 from csvae_core.tables.text import find_names, fold
+from keras_csvae.estimators import TableEstimator
+from keras_csvae.evaluation.baseline import BoostedTrees
 from keras_csvae.models.classifier import TableClassifier
+
+_READ_TEXT = (TableClassifier, TableEstimator, BoostedTrees)
 
 
 class Labelled(NamedTuple):
@@ -35,11 +40,17 @@ def labelled(
     times: Any = None,
     costs: Iterable[Costs | Policy | None] = (),
     features: Sequence[Hashable] = (),
+    readers: Iterable[object] = (),
 ) -> Labelled:
     """Read any files, and take out the columns that were given by name.
 
     One stays in the table if any of the `costs` reads it, or if it is one of the `features`.
+
+    Args:
+        readers: the estimators that will get the table. Only this package's can read a text
+            file's cells as they were typed, so for any other those are given types.
     """
+    is_read = isinstance(X, LabelledFile) or is_files(X)
     if isinstance(X, LabelledFile):
         X, y = X.file.read(), X.target if y is None else y
     elif is_files(X):
@@ -50,7 +61,7 @@ def labelled(
         X, target = take_column(as_frame(X), y)
         y = typed_labels(target)
     names = [given for given in (sample_weight, groups, times) if isinstance(given, str)]
-    if not names:
+    if not (names or is_read):
         return Labelled(X, y, sample_weight, groups, times)
     frame = as_frame(X)
     if isinstance(sample_weight, str):
@@ -61,7 +72,10 @@ def labelled(
         times = take_column(frame, times)[1]
     needed = [*features, *(name for own in costs for name in columns_read_by(own))]
     unread = find_columns(frame, [name for name in names if find_names([name], needed) == [None]])
-    return Labelled(frame.drop(columns=frame.columns[unread]), y, sample_weight, groups, times)
+    frame = frame.drop(columns=frame.columns[unread])
+    if is_read and not all(isinstance(own, _READ_TEXT) for own in readers if own is not None):
+        frame = with_types(frame)
+    return Labelled(frame, y, sample_weight, groups, times)
 
 
 def columns_read_by(costs: Costs | Policy | None) -> list[Hashable]:

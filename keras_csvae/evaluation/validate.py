@@ -89,7 +89,9 @@ def cross_validate(
             )
     own = getattr(unwrap(estimator)[0], "costs", "balanced")
     costs = own if costs is None else costs
-    X, y, sample_weight, groups, times = labelled(X, y, sample_weight, groups, times, [own, costs])
+    X, y, sample_weight, groups, times = labelled(
+        X, y, sample_weight, groups, times, [own, costs], readers=[estimator, rival]
+    )
     experiment = experiment_for(estimator, X, y, sample_weight, groups, times)
     policy = experiment.policy(costs)
     splits = experiment.splits(cv, repeats, random_state)
@@ -150,7 +152,7 @@ def score(
     keras_model = model_of(model)
     policies = [costs, None if keras_model is None else keras_model.pricing]
     X, y, sample_weight, groups, _ = labelled(
-        X, y, sample_weight, groups, None, policies, features_of(keras_model)
+        X, y, sample_weight, groups, None, policies, features_of(keras_model), [model, baseline]
     )
     experiment = Experiment(
         X, y, sample_weight, groups, classes=classes, ignored=ignored_columns(model)

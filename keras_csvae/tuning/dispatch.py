@@ -33,7 +33,8 @@ class Dispatcher:
         self, workers: Workers[TrialRunner], folds: int, most_trials: int | None, *, prune: bool
     ) -> None:
         self._workers, self._folds, self._prune = workers, folds, prune
-        self._most_trials, self._capacity = most_trials, most_trials and most_trials * folds
+        self._most_trials = most_trials
+        self._capacity = None if most_trials is None else most_trials * folds
         self.bars: dict[int, Curve] = {}
 
     def train(self, plans: Sequence[Plan]) -> Iterator[tuple[str, TrialResult]]:

@@ -10,6 +10,7 @@ import keras
 from csvae_core.errors import InputError
 
 _USUAL_SPLIT = 0.2
+_PLACES = ("log_dir", "filepath", "filename", "backup_dir")  # Often with the time in them.
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,12 @@ class FitOptions:
         """What a result depends on. That leaves out where a callback writes."""
         found: list[object] = [self.settings, self.validation_split]
         for callback in self.callbacks:
-            numbers = {k: v for k, v in vars(callback).items() if isinstance(v, int | float)}
-            found += [type(callback).__qualname__, getattr(callback, "monitor", None), numbers]
+            own = {
+                name: value
+                for name, value in vars(callback).items()
+                if (isinstance(value, int | float | str) or callable(value))
+                and not name.startswith("_")
+                and name not in _PLACES
+            }
+            found += [type(callback).__qualname__, own]
         return found

@@ -1,10 +1,13 @@
 """Finished trials on disk. Each is one file, written whole or not at all, so a kill loses none."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from types import CodeType
 
 import joblib
 import keras
@@ -27,7 +30,7 @@ def key_of(hp: keras_tuner.HyperParameters) -> str:
     """Equal for trials that train the same. Hyperband's bookkeeping changes no result."""
     own = {k: v for k, v in hp.values.items() if not k.startswith("tuner/") or k == "tuner/epochs"}
     spelt = json.dumps(own, sort_keys=True, default=np.generic.item)
-    return str(joblib.hash(spelt, hash_name="sha1"))
+    return hashlib.sha256(spelt.encode()).hexdigest()[:20]
 
 
 def fingerprint(
@@ -63,21 +66,35 @@ def _spelt(value: object) -> str:
         return f"{type(value).__qualname__}{_spelt(value.get_params(deep=False))}"
     if isinstance(value, keras.Layer):
         return _spelt(value.get_config())
-    if isinstance(value, np.ndarray | pd.Index):
+    if isinstance(value, np.ndarray | pd.Index | pd.Series):
         return _spelt(value.tolist())
     if isinstance(value, Mapping):
         return _spelt(list(value.items()))
     if isinstance(value, list | tuple):
         return f"{type(value).__name__}({', '.join(map(_spelt, value))})"
     if (code := getattr(value, "__code__", None)) is not None:  # Lambdas all have one name.
-        return _spelt([code.co_code, code.co_names, code.co_consts])
+        captured = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
+        defaults = [getattr(value, name, None) for name in ("__defaults__", "__kwdefaults__")]
+        # Captured functions may capture each other, so their own captures are left out.
+        return _spelt([code, defaults, [getattr(own, "__code__", own) for own in captured]])
+    if isinstance(value, CodeType):
+        return _spelt([value.co_code, value.co_names, value.co_consts])
+    if isinstance(value, set | frozenset):
+        return _spelt(sorted(map(_spelt, value)))
+    if isinstance(value, partial):
+        return _spelt([value.func, value.args, value.keywords])
     if callable(value) and type(value).__repr__ is object.__repr__:
         return _spelt([type(value).__qualname__, getattr(value, "__dict__", None)])
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
 class Journal:
-    """A folder of results for one search. It refuses to serve any other."""
+    """A folder of results for one search. It refuses to serve any other.
+
+    Attributes:
+        bar: the key of the trial that others are pruned against, if any. A trial that was pruned
+            against another has no result here.
+    """
 
     def __init__(self, folder: Path, digests: Mapping[str, str]) -> None:
         self._folder, card = folder / "results", folder / "search.json"
@@ -98,18 +115,24 @@ class Journal:
                 "Use another directory, or delete this one to start again."
             )
         self._folder.mkdir(exist_ok=True)
-        self._keys = {path.stem for path in self._folder.glob("*.npz")}
+        self._names = {path.stem for path in self._folder.glob("*.npz")}
+        self.bar: str | None = None
+
+    def _pruned_name(self, key: str) -> str:
+        return f"{key}-pruned-by-{self.bar}"
 
     def __contains__(self, key: str) -> bool:
-        return key in self._keys
+        return key in self._names or self._pruned_name(key) in self._names
 
     def __getitem__(self, key: str) -> TrialResult:
-        with np.load(self._folder / f"{key}.npz", allow_pickle=False) as saved:
+        name = key if key in self._names else self._pruned_name(key)
+        with np.load(self._folder / f"{name}.npz", allow_pickle=False) as saved:
             curves = [Curve(**own) for own in json.loads(saved["curves"].item())]
-            return TrialResult(saved["probabilities"].astype(float), curves, bool(saved["pruned"]))
+            return TrialResult(saved["probabilities"].astype(float), curves, pruned=name != key)
 
     def __setitem__(self, key: str, result: TrialResult) -> None:
+        name = self._pruned_name(key) if result.pruned else key
         curves = json.dumps([asdict(curve) for curve in result.curves], default=np.generic.item)
-        with replacing(self._folder / f"{key}.npz") as draft:
-            np.savez(draft, probabilities=result.probabilities, curves=curves, pruned=result.pruned)
-        self._keys.add(key)
+        with replacing(self._folder / f"{name}.npz") as draft:
+            np.savez(draft, probabilities=result.probabilities, curves=curves)
+        self._names.add(name)

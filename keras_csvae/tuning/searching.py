@@ -71,6 +71,8 @@ class _SearchTuner(WaveTuner):
     give the same search, whatever else the directory holds.
     """
 
+    RELOADS = False
+
     def __init__(
         self, oracle: keras_tuner.Oracle, hypermodel: TableHyperModel, **options: Any
     ) -> None:
@@ -81,6 +83,9 @@ class _SearchTuner(WaveTuner):
 
     def trials(self) -> list[Trial]:
         return [self._given, *super().trials()]
+
+    def _planned_trials(self) -> int | None:
+        return None if self.oracle.max_trials is None else self.oracle.max_trials + 1
 
     def save(self) -> None:
         """The journal is all that a rerun needs."""
@@ -153,9 +158,14 @@ def search(
             "search takes a CSVAEClassifier, a SMOTESDAEClassifier or a pipeline that ends in "
             f"one, not {type(final).__name__}."
         )
-    _, final = final_step(estimator := clone(estimator))
-    final.set_params(**{} if costs is None else {"costs": costs})
-    X, y, sample_weight, groups, times = labelled(X, y, sample_weight, groups, times, [final.costs])
+    estimator = clone(estimator)
+    _, final = final_step(estimator)
+    if costs is not None:
+        final.set_params(costs=costs)
+    # Read here, since learning the costs needs the classes before there is a tuner.
+    X, y, sample_weight, groups, times = labelled(
+        X, y, sample_weight, groups, times, [final.costs], readers=[estimator]
+    )
     if learn_costs and final.classes is None:
         final.set_params(classes=find_classes(as_labels(y)).tolist())
     if isinstance(oracle, keras_tuner.Oracle):
@@ -219,7 +229,9 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
     for fold, mask in enumerate(masks):
         others = np.delete(by_fold[..., 0], fold, axis=1)
         picks = choose(without_fold[:, fold], others, has_default, average)
-        parts.append(vars(study.outcomes(*(trials[i] for i in picks))[mask]).values())  # type: ignore[index]
+        averaged = study.outcomes(*(trials[i] for i in picks))
+        assert averaged is not None  # None of these diverged.
+        parts.append(vars(averaged[mask]).values())
     cross_fitted = Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
 
     picks = choose(overall[:, 0], by_fold[..., 0], has_default, average)

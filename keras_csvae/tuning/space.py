@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from csvae_core.costs import CostMatrix
-from csvae_core.errors import InputError, check_choice
+from csvae_core.errors import InputError, check_choice, listing
 from csvae_core.policy import as_policy, lasting
 from keras_csvae.estimators import TableEstimator
 from keras_csvae.evaluation.wrappers import final_step
@@ -160,13 +160,19 @@ class Space:
                 )
                 default = keys[values.index(own)] if own in values else None
                 key = hp.Choice(name, keys, default=default)
-                found[name] = values[keys.index(key)] if key in keys else own
+                # An oracle with values of its own, such as a list of candidates, may go outside.
+                found[name] = values[keys.index(key)] if key in keys else key
         return found
 
     def estimator_for(self, hp: keras_tuner.HyperParameters) -> BaseEstimator:
         values, estimator = self.declare(hp), clone(self.whole)
         if hp.values.get(DEFAULTS):
             return estimator
+        if unknown := [n for n in hp.values if n not in values and not n.startswith("tuner/")]:
+            raise InputError(
+                f"The oracle gives a value for {listing(unknown)}, which is not searched. "
+                "Add it to the space."
+            )
         chosen = {self._paths[name]: values[name] for name in self.ranges}
         # A step that is itself a choice must not be shared between trials.
         estimator.set_params(

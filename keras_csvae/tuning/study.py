@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from csvae_core.policy import as_policy
 from keras_csvae.evaluation.folds import fit_split, fitted_front
-from keras_csvae.evaluation.inputs import labelled
+from keras_csvae.evaluation.inputs import Labelled
 from keras_csvae.evaluation.scores import Outcomes
 from keras_csvae.evaluation.splits import Split
 from keras_csvae.evaluation.wrappers import check_cost_columns, experiment_for, final_step
@@ -21,23 +21,19 @@ from keras_csvae.tuning.trials import Plan
 
 
 class Study:
-    """
-    Args:
-        data: X, y, sample_weight, groups and times, as `cross_validate` takes them.
-        folder: for the journal.
-    """
+    """The journal is kept in `folder`."""
 
     def __init__(
         self,
         hypermodel: TableHyperModel,
-        data: tuple[Any, Any, Any, Any, Any],
+        data: Labelled,
         cv: Any,
         options: FitOptions,
         folder: Path,
     ) -> None:
         self._hypermodel, self._options, space = hypermodel, options, hypermodel.space
         policy = as_policy(space.estimator.costs)
-        self.experiment = experiment_for(space.whole, *labelled(*data, [policy]))
+        self.experiment = experiment_for(space.whole, *data)
         self.splits = self.experiment.splits(cv)
         self._judge = hypermodel.judge(self.experiment, self.splits)
         if space.earlier_steps and policy.columns:

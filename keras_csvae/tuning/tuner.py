@@ -3,9 +3,10 @@
 import itertools
 import os
 import time
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from uuid import uuid4
 
 import keras
@@ -21,6 +22,7 @@ from csvae_core.files import PathLike
 from csvae_core.progress import progress_bar
 from csvae_core.tasks import Workers
 from keras_csvae.engine.sharing import gpu_count
+from keras_csvae.evaluation.inputs import labelled
 from keras_csvae.models.classifier import TableClassifier
 from keras_csvae.models.loading import load_model
 from keras_csvae.tuning.dispatch import Dispatcher
@@ -57,6 +59,7 @@ class WaveTuner(keras_tuner.Tuner):
             Dask backend sends them to a cluster.
     """
 
+    RELOADS: ClassVar[bool] = True
     hypermodel: TableHyperModel
 
     def __init__(
@@ -84,7 +87,7 @@ class WaveTuner(keras_tuner.Tuner):
         super().__init__(
             oracle, hypermodel, directory=directory, project_name=project_name, overwrite=overwrite
         )
-        if self._snapshot.exists():
+        if self.RELOADS and self._snapshot.exists():
             self.reload()
 
     @property
@@ -133,7 +136,10 @@ class WaveTuner(keras_tuner.Tuner):
                 "and give the tuner cv=[(training_rows, validation_rows)]."
             )
         options = FitOptions(epochs, batch_size, callbacks or (), validation_split)
-        data = (x, y, sample_weight, groups, times)
+        space = self.hypermodel.space
+        data = labelled(
+            x, y, sample_weight, groups, times, [space.estimator.costs], readers=[space.whole]
+        )
         self.study = study = Study(self.hypermodel, data, self.cv, options, Path(self.project_dir))
         self.on_search_begin()
         with each_warning_once():
@@ -168,8 +174,7 @@ class WaveTuner(keras_tuner.Tuner):
         return [trial for trial in self.trials() if trial.status == TrialStatus.RUNNING]
 
     def _planned_trials(self) -> int | None:
-        most = self.oracle.max_trials
-        return None if most is None else most + len(self.trials()) - len(self.oracle.trials)
+        return self.oracle.max_trials
 
     def _ask(self) -> list[Trial]:
         """Fill the round with the oracle's next trials, and return all that are running."""
@@ -186,37 +191,52 @@ class WaveTuner(keras_tuner.Tuner):
     def _run_round(
         self, study: Study, dispatcher: Dispatcher, running: list[Trial], bar: "tqdm[None]"
     ) -> None:
+        """Train what the journal lacks, and end each trial as its result comes."""
         first = key_of(self.trials()[0].hyperparameters)
+        study.journal.bar = first if self.prune else None
         if first in study.journal:
             dispatcher.bars = dict(enumerate(study.journal[first].curves))
-        wanted = {trial.trial_id: trial.hyperparameters for trial in running}
-        is_grid = isinstance(self.oracle, oracles.GridSearchOracle)
-        if is_grid:  # Train its next cells now, and answer from the journal when it asks.
-            begun = len(self.oracle.trials)
-            cells = itertools.islice(foresee_grid(self.oracle), begun, begun + _LONG_ROUND)
-            width = len(str(self.oracle.max_trials))
-            wanted |= {f"{number:0{width}}": hp for number, hp in enumerate(cells, begun)}
+        wanted = {trial.trial_id: trial.hyperparameters for trial in running} | self._foreseen()
         plans = [
             study.plan(name, hp, sets_bar=key_of(hp) == first)
             for name, hp in wanted.items()
             if key_of(hp) not in study.journal
         ]
         self.save()  # So that a rerun takes up these very trials.
-
-        def report() -> None:
-            while ended := [
-                t for t in self._running() if key_of(t.hyperparameters) in study.journal
-            ]:
-                for trial in ended:
-                    self._end(study, trial)
-                if is_grid:
-                    self._ask()
-            bar.update(len(self.trials()) - len(self._running()) - bar.n)
-
-        report()
+        waiting: dict[str, list[Trial]] = defaultdict(list)
+        self._end_finished(study, running, waiting)
         for key, result in dispatcher.train(plans):
             study.journal[key] = result
-            report()
+            self._end_finished(study, waiting.pop(key, []), waiting)
+            bar.update(len(self.trials()) - len(self._running()) - bar.n)
+
+    @property
+    def _is_grid(self) -> bool:
+        return isinstance(self.oracle, oracles.GridSearchOracle)
+
+    def _foreseen(self) -> dict[str, keras_tuner.HyperParameters]:
+        """A grid's next cells, by the ids they will get. The journal answers when it asks."""
+        if not self._is_grid:
+            return {}
+        begun, digits = len(self.oracle.trials), len(str(self.oracle.max_trials))
+        cells = itertools.islice(foresee_grid(self.oracle), begun, begun + _LONG_ROUND)
+        return {f"{number:0{digits}}": hp for number, hp in enumerate(cells, begun)}
+
+    def _end_finished(
+        self, study: Study, trials: list[Trial], waiting: dict[str, list[Trial]]
+    ) -> None:
+        """Those that have no result yet go to `waiting`, under their keys."""
+        queue = deque(trials)
+        while queue:
+            trial = queue.popleft()
+            if (key := key_of(trial.hyperparameters)) not in study.journal:
+                waiting[key].append(trial)
+                continue
+            self._end(study, trial)
+            if self._is_grid:  # Only now will it name its next cell.
+                begun = len(self.trials())
+                self._ask()
+                queue += self.trials()[begun:]
 
     def _end(self, study: Study, trial: Trial) -> None:
         if (outcomes := study.outcomes(trial.hyperparameters)) is None:
