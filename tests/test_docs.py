@@ -174,7 +174,8 @@ import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys(["keras", "tensorflow", "jax", "sklearn", "keras_csvae"]))
 import csvae_core
 for module in pkgutil.walk_packages(csvae_core.__path__, "csvae_core."):
-    importlib.import_module(module.name)
+    if not module.name.startswith("csvae_core.tasks"):  # Only training uses it.
+        importlib.import_module(module.name)
 sys.exit(csvae_core.command.main(["costs", "costs.csv"]))
 """
     assert "certain_from" in python("-c", script, cwd=tmp_path)
