@@ -58,7 +58,8 @@ class Block:
 def padded_table(tables: Sequence[Arrays]) -> Arrays:
     """The tables end to end, padded to a round length so that similar sizes share a program."""
     rows = sum(len(table["label"]) for table in tables)
-    length = max(1024, 1 << (rows - 1).bit_length())
+    width = sum(math.prod(column.shape[1:]) for column in tables[0].values())
+    length = max(8192 if width <= 32 else 1024, 1 << (rows - 1).bit_length())  # Up to 1 MB is free.
     joined = {}
     for name, first in tables[0].items():
         joined[name] = np.zeros((length, *first.shape[1:]), first.dtype)
