@@ -21,10 +21,17 @@ os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+# Else tf2onnx copies the whole graph before each of its passes, to go on if one should fail.
+os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")
+
+gc.disable()  # The imports make little garbage, and a great many objects.
+
 # Looking for doctests imports every module, and these need an extra.
 collect_ignore = [] if find_spec("mlflow") else ["keras_csvae/mlflow"]
 
 
 def pytest_collection_finish():
-    """Spare the garbage collector from searching all that was imported, again and again."""
+    """Spare the garbage collector from searching the modules and graphs again and again."""
     gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()

@@ -3,6 +3,8 @@ from hypothesis import HealthCheck, settings
 
 from csvae_core.command import main
 from keras_csvae import CSVAE, SDAE
+from keras_csvae.engine import backend
+from tests import quick_tracing
 from tests.helpers import COSTS, SMALL, mixed_table
 from tests.javascript import loans
 
@@ -15,6 +17,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+backend._MAX_SHARED_TRACES = 160  # So that the common programs outlast the many that are used once.
+quick_tracing.install()
 
 
 @pytest.fixture

@@ -3,13 +3,17 @@
 from keras_csvae import (
     CSVAE,
 )
-from tests.helpers import SMALL
+from tests.helpers import PLAIN, SMALL
 
 LOOPS = {"compiled": {}, "stock": {"jit_compile": False}}
 
 
 def small(kind=CSVAE, **settings):
     return kind(**{"seed": 0} | SMALL | settings)
+
+
+def plain(kind=CSVAE, **settings):
+    return small(kind, **PLAIN | settings)
 
 
 def fitted_on(data, model, **arguments):

@@ -14,6 +14,8 @@ from keras_csvae import CostMatrix
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("KERAS_CSVAE_DATA", ROOT.parent / "shared" / "data"))
 SMALL = {"members": 2, "encoder": (16,), "waves": 2, "epochs": 4, "learning_rate": 0.02}
+# Two thirds of the time to trace and compile, where a model cannot share its programs.
+PLAIN = SMALL | {"scaling": "symmetric", "waves": 0, "thresholds": 0, "solver": "adamw"}
 AS_SHIPPED = {"XLA_FLAGS": ""}  # For a process that compiles as a user's does: see conftest.py.
 # Asymmetric, and not in sorted order.
 COSTS = CostMatrix(

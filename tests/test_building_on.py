@@ -18,7 +18,7 @@ from keras_csvae import (
     export,
     monitor,
 )
-from tests.helpers import COSTS, SMALL, blobs, mixed_table
+from tests.helpers import COSTS, PLAIN, SMALL, blobs, mixed_table
 
 
 def own_encoder():
@@ -117,14 +117,14 @@ def test_an_encoder_of_ones_own_trains_saves_and_exports(kind, table, tmp_path):
 def test_a_trained_frozen_encoder_keeps_its_weights_in_every_member():
     encoder = keras.Sequential([keras.Input((4,)), keras.layers.Dense(6, "tanh")])
     encoder.trainable = False
-    model = CSVAE(seed=0, **SMALL | {"encoder": encoder})
+    model = CSVAE(seed=0, **PLAIN | {"encoder": encoder})
     model.fit(*blobs(), verbose=0)
     for copy in model.encoder.hidden[0].layers:
         assert all(map(np.array_equal, copy.get_weights(), encoder.get_weights()))
 
 
 def test_an_estimator_with_its_own_encoder_is_cross_validated_and_pickled():
-    estimator = CSVAEClassifier(random_state=0, **SMALL | {"encoder": own_encoder()})
+    estimator = CSVAEClassifier(random_state=0, **PLAIN | {"encoder": own_encoder()})
     x, y = blobs()
     assert cross_validate(estimator, x, y, cv=2, baseline=False).summary.loc["model", "auc"] > 0.85
     copy = pickle.loads(pickle.dumps(estimator.fit(x, y)))
@@ -207,7 +207,7 @@ class Block(keras.layers.Layer):
 
 def test_a_layers_copies_follow_the_seed_and_keep_all_that_its_config_leaves_out(tmp_path):
     def fit(block):
-        model = CSVAE(seed=0, **SMALL | {"encoder": block, "epochs": 1})
+        model = CSVAE(seed=0, **PLAIN | {"encoder": block, "epochs": 1})
         model.fit(x, y, verbose=0)
         return model
 

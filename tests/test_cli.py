@@ -15,6 +15,7 @@ from csvae_core.command import describe
 from csvae_core.files import replacing
 from keras_csvae import CSVAE, load_model
 from tests.helpers import (
+    AS_SHIPPED,
     COSTS,
     DATA,
     SMALL,
@@ -68,7 +69,8 @@ def test_fit_gives_the_model_that_python_gives(command, folder, table):
 @pytest.mark.parametrize("name", ["alloys", "thyroid", "bank"])
 def test_real_tables_go_through_fit_predict_and_export_as_they_are(command, tmp_path, name):
     frame, path, model = real_table(name)[0], next(DATA.glob(f"{name}.csv*")), tmp_path / "m.keras"
-    assert command("fit", path, "--target", "label", "--set", "epochs=2", "-o", model)[0] == 0
+    short = ["--set", "epochs=1", "--set", "members=2"]
+    assert command("fit", path, "--target", "label", *short, "-o", model)[0] == 0
     assert command("export", model, "-o", tmp_path / "m.onnx")[0] == 0
     answers, card = (
         read(command("predict", model, path)[1]),
@@ -357,9 +359,14 @@ for arguments in (["--help"], ["fit", "--help"], ["predict", "--help"], ["fit"])
     assert statuses == ["status 0 set()"] * 3 + ["status 2 set()"]
 
 
-def test_a_real_process_reads_standard_input_and_prints_no_noise(folder):
-    arguments = [sys.executable, "-m", "csvae_core.command", "predict", "m.keras", "-"]
+def test_a_real_process_reads_standard_input_and_prints_no_noise(folder, fitted, table):
     done = subprocess.run(
-        arguments, input=(folder / "data.csv").read_bytes(), capture_output=True, check=True
+        [sys.executable, "-m", "csvae_core.command", "predict", "m.keras", "-"],
+        input=(folder / "data.csv").read_bytes(),
+        env=os.environ | AS_SHIPPED,
+        capture_output=True,
+        check=True,
     )
     assert (done.stderr, len(done.stdout.splitlines())) == (b"", 601)
+    found = read(done.stdout.decode()).filter(like="p_")
+    np.testing.assert_allclose(found, fitted.predict(table[0]), atol=1e-5)

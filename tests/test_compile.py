@@ -12,7 +12,7 @@ from keras_csvae import (
 )
 from keras_csvae.engine import backend
 from keras_csvae.engine.stock import StockLoop
-from tests.fits import fitted_on, small
+from tests.fits import fitted_on, plain, small
 from tests.helpers import blobs
 
 
@@ -34,9 +34,9 @@ def test_a_function_gets_the_labels_it_needs_whatever_its_name(name):
         return renamed
 
     (x, y), losses = blobs(), keras.losses
-    wanted = fitted_on((x, y), small(epochs=1)).predict(x)
+    wanted = fitted_on((x, y), plain(epochs=1)).predict(x)
     for loss in (losses.sparse_categorical_crossentropy, losses.categorical_crossentropy):
-        model = small(epochs=1)
+        model = plain(epochs=1)
         model.compile(loss=named(loss), metrics=[named(sparse_accuracy), named(one_hot_accuracy)])
         np.testing.assert_allclose(fitted_on((x, y), model).predict(x), wanted, atol=1e-4)
         found = model.evaluate(x, y, verbose=0, return_dict=True)
@@ -109,7 +109,7 @@ def test_a_keras_optimizer_does_in_the_compiled_loop_what_it_does_in_the_stock_o
     name, monkeypatch
 ):
     def run(**options):
-        model = small(epochs=2)
+        model = plain(epochs=2)
         model.compile(OPTIMIZERS[name](), **options)
         return [*fitted_on(blobs(), model).trainable_weights, *model.optimizer.variables]
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 from csvae_core.command.notices import only_our_logs
 from keras_csvae import CSVAE, internals
 from keras_csvae.engine import backend
-from tests.helpers import ROOT
+from tests.helpers import AS_SHIPPED, ROOT
 
 PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
@@ -94,7 +94,7 @@ def test_the_demo_names_its_device_and_prints_no_librarys_notices(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name not in unset}
     done = subprocess.run(
         [sys.executable, "-m", "csvae_core.command", "demo"],
-        env=environment | {"PYTHONPATH": str(ROOT)},
+        env=environment | AS_SHIPPED | {"PYTHONPATH": str(ROOT)},
         cwd=tmp_path,
         capture_output=True,
         encoding="utf-8",

@@ -13,6 +13,7 @@ import pytest
 import keras_csvae
 from csvae_core import columns
 from csvae_core.command.parser import build_parser
+from keras_csvae.engine.feed import Feed
 from tests.helpers import COSTS, DATA, ROOT, SMALL, mixed_table, need, python, real_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,11 +62,27 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
 
+@pytest.fixture
+def short_training(monkeypatch):
+    """The code runs as it is written, but no fit goes beyond two epochs."""
+    begin = Feed.__init__
+
+    def shortened(self, *arguments, **options):
+        begin(self, *arguments, **options)
+        self.epochs = min(self.epochs, 2)
+
+    monkeypatch.setattr(Feed, "__init__", shortened)
+    monkeypatch.setattr("keras_csvae.export.compact._TRANSFER_ROWS", 4000)
+
+
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_a_script_runs(script, tmp_path, monkeypatch, capsys):
+def test_a_script_runs(script, short_training, tmp_path, monkeypatch, capsys):
     arguments, expected = SCRIPTS[script]
     if DATA in arguments:
-        real_table("alloys")
+        X, y = real_table("alloys")
+        X.assign(label=y)[::10].to_csv(tmp_path / "alloys.csv", index=False)
+        arguments = [tmp_path, *arguments[1:]]
+    monkeypatch.setattr("keras_csvae.settings._MEMBERS", 2)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
     runpy.run_path(str(ROOT / script), run_name="__main__")
@@ -77,7 +94,7 @@ def test_a_script_runs(script, tmp_path, monkeypatch, capsys):
     [page for page in PAGES if blocks(page, "python") and page.name not in NEED_MORE],
     ids=lambda page: page.name,
 )
-def test_a_pages_python_runs(page, tmp_path, monkeypatch):
+def test_a_pages_python_runs(page, short_training, tmp_path, monkeypatch):
     """Pages speak of a frame `X`, labels `y` of ok, watch and fraud, and files made from them."""
     monkeypatch.chdir(tmp_path)
     X, y = mixed_table(300)

@@ -128,7 +128,7 @@ def test_calibration_recovers_a_known_distortion():
     ids=["steep costs", "class weight", "generated rows", "smote"],
 )
 def test_probabilities_stay_honest_however_training_leans(estimator):
-    estimator.set_params(random_state=0, **SMALL | {"members": 5, "epochs": None})
+    estimator.set_params(random_state=0, **SMALL | {"epochs": None})
     estimator.fit(*blobs(20_000, share=0.02, gap=1))
     fresh, _ = blobs(50_000, share=0.02, gap=1, seed=1)
     assert estimator.predict_proba(fresh)[:, 1].mean() == pytest.approx(0.02, abs=0.005)

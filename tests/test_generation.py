@@ -7,7 +7,7 @@ from imblearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.linear_model import LogisticRegression
 
 from keras_csvae import CSVAE, CSVAESampler, DataWarning, InputError
-from tests.helpers import SMALL, blobs
+from tests.helpers import PLAIN, SMALL, blobs
 
 
 def test_rows_come_in_the_users_columns_units_and_types(fitted, table):
@@ -67,7 +67,10 @@ def test_the_sampler_works_in_a_pipeline_and_repeats_a_class_too_small_to_learn(
     assert np.bincount(labels).tolist() == [398, 398]
 
 
-@parametrize_with_checks([CSVAESampler(random_state=0, **SMALL | {"members": 1, "epochs": 1})])
+TINY = PLAIN | {"scaling": "rank", "members": 1, "epochs": 1}
+
+
+@parametrize_with_checks([CSVAESampler(random_state=0, **TINY)])
 def test_imbalanced_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -15,7 +15,7 @@ from keras_csvae import (
 )
 from keras_csvae.engine import backend
 from keras_csvae.settings import CONTINUOUS_ROLES, Role
-from tests.fits import LOOPS, fitted_on, small
+from tests.fits import LOOPS, fitted_on, plain, small
 from tests.helpers import blobs
 
 
@@ -76,7 +76,7 @@ def test_hyperparameters_are_not_weights(fitted):
 @pytest.mark.parametrize("optimizer", ["auto", "adam"])
 def test_every_loop_honours_regularizers_and_constraints_alike(optimizer):
     def run(penalty, **options):
-        model = small()
+        model = (small if optimizer == "auto" else plain)()  # Muon, or Keras's Adam.
         model.compile(optimizer, **options)
         model.adapt(*blobs())
         model.encoder.hidden[0].kernel.regularizer = penalty
@@ -94,7 +94,7 @@ def test_every_loop_honours_regularizers_and_constraints_alike(optimizer):
 def test_a_regularizer_weighs_the_same_on_a_member_whatever_the_ensemble():
     kernels = []
     for members in (1, 3):
-        model = small(members=members, epochs=1, batch_size=100)
+        model = plain(members=members, epochs=1, batch_size=100)
         model.compile("sgd")
         model.adapt(*blobs())
         model.encoder.hidden[0].kernel.regularizer = keras.regularizers.L2(1.0)
@@ -139,7 +139,7 @@ def test_running_eagerly_gives_the_same_model():
 
 
 def test_the_stock_loop_sees_a_regularizer_that_was_set_between_fits():
-    model = small(epochs=1)
+    model = plain(epochs=1)
     model.compile(jit_compile=False)
     model.fit(*blobs(), verbose=0)
     model.encoder.hidden[0].kernel.regularizer = keras.regularizers.L2(10.0)

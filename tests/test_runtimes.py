@@ -69,7 +69,8 @@ def shipped(request, tmp_path_factory):
     model, folder = request.getfixturevalue(fixture), tmp_path_factory.mktemp("runtimes")
     model, frame = model if isinstance(model, tuple) else (model, mixed_table()[0])
     if is_compact:
-        model = export.distil(model, frame, steps=20, verbose=0)
+        with mock.patch("keras_csvae.export.compact._TRANSFER_ROWS", 4000):
+            model = export.distil(model, frame, steps=20, verbose=0)
     card = write_files(model, folder, **options)
     graph = graph_of(model, "classifier", False, card.inputs, False)
     frame = probe_frame(graph, np.random.default_rng(1))

@@ -15,7 +15,7 @@ from keras_csvae import (
 )
 from keras_csvae.internals import is_decayed
 from keras_csvae.resampling import Smote
-from tests.fits import fitted_on, small
+from tests.fits import fitted_on, plain, small
 from tests.helpers import COSTS, SMALL, blobs
 
 
@@ -104,7 +104,7 @@ def test_what_a_callback_cannot_change_is_refused(change, message):
 
 
 def test_freezing_keeps_what_the_optimizer_excludes_from_decay():
-    model, optimizer = small(epochs=1), keras.optimizers.AdamW(0.02, weight_decay=0.5)
+    model, optimizer = plain(epochs=1), keras.optimizers.AdamW(0.02, weight_decay=0.5)
     optimizer.exclude_from_weight_decay(var_names=["bias"])
     model.compile(optimizer)
     fitted_on(blobs(), model).encoder.trainable = False

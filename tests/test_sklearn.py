@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from keras_csvae import CSVAEClassifier, SMOTESDAEClassifier
-from tests.helpers import COSTS, SMALL, blobs
+from tests.helpers import COSTS, PLAIN, SMALL, blobs
 
 _NOT_REPEATS = "A weighted row sits in one batch and fold; its repeats would spread over several."
 _UNDONE = "class_weight leans the training only; calibration takes the lean out again."
@@ -32,7 +32,10 @@ TINY = {
 
 
 @parametrize_with_checks(
-    [CSVAEClassifier("equal", **TINY), SMOTESDAEClassifier("equal", pretrain_epochs=0, **TINY)],
+    [
+        CSVAEClassifier("equal", **TINY),
+        SMOTESDAEClassifier("equal", pretrain_epochs=0, **PLAIN | TINY),
+    ],
     expected_failed_checks=lambda estimator: EXCEPTIONS,
 )
 def test_scikit_learns_own_checks(estimator, check):

@@ -12,7 +12,7 @@ from keras_csvae import (
     cross_validate,
     tuning,
 )
-from tests.fits import fitted_on, small
+from tests.fits import fitted_on, plain, small
 from tests.helpers import SMALL, blobs
 
 
@@ -70,12 +70,12 @@ def test_a_models_overrides_run(method):
             calls.append(method)
             return CSVAE.call(self, inputs, training)
 
-    (x, y), model = blobs(), small(type("Spying", (CSVAE,), {method: spy}), epochs=1)
+    (x, y), model = blobs(), plain(type("Spying", (CSVAE,), {method: spy}), epochs=1)
     model.fit(x, y, verbose=0, validation_data=(x, y) if method == "test_step" else None)
     probabilities = model.predict(x)
     assert calls
     np.testing.assert_allclose(
-        probabilities, fitted_on((x, y), small(epochs=1)).predict(x), atol=1e-4
+        probabilities, fitted_on((x, y), plain(epochs=1)).predict(x), atol=1e-4
     )
 
 
@@ -90,7 +90,7 @@ def test_a_term_added_in_compute_loss_has_its_full_weight_and_a_tracker_is_logge
             self.tracker.update_state(penalty)
             return super().compute_loss(x, y, y_pred, sample_weight) + penalty
 
-    models = small(Penalised, epochs=1), small(epochs=1)
+    models = plain(Penalised, epochs=1), plain(epochs=1)
     for model in models:
         model.compile("sgd")
         model.adapt(*blobs())
