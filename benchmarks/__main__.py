@@ -26,7 +26,7 @@ RUNS = {
     },
     "features": "features HELD",
     "scale": "scale SCRATCH",
-    **{name: name for name in ("runtimes", "agreement", "monitoring")},
+    **{name: name for name in ("many_codes", "runtimes", "agreement", "monitoring")},
     **{name: f"{name} DATA" for name in ("tuning_gain", "vae_paper", "sdae_paper")},
 }
 

@@ -285,3 +285,9 @@ def test_a_stray_cell_does_not_keep_a_parts_decimal_commas(tmp_path):
     (tmp_path / "a.csv").write_text("pay;city\n1.200;Oslo\n2,25;Rome\nask Bob;Oslo\n")
     (tmp_path / "b.csv").write_text("pay,city\n1200.5,Oslo\n")
     assert read_table(tmp_path)["pay"].tolist() == ["1200", "2.25", "ask Bob", "1200.5"]
+
+
+def test_true_in_one_part_is_the_1_of_another(tmp_path):
+    pd.DataFrame({"label": [True, False]}).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame({"label": [1, 0]}).to_parquet(tmp_path / "b.parquet")
+    assert read_table(tmp_path)["label"].tolist() == [1, 0, 1, 0]

@@ -145,8 +145,8 @@ def test_a_killed_search_does_only_the_rest_and_refuses_other_work(
 
 def test_a_diverged_trial_harms_no_other_and_all_failing_is_said():
     trials = search(space={"learning_rate": [1e20, 0.02]}, wave_size=3).trials
-    assert trials["status"].tolist() == ["completed", "completed", "failed"]
-    assert trials.loc[1, "log_loss"] == pytest.approx(trials.loc[0, "log_loss"], abs=1e-5)
+    assert trials["status"].tolist() == ["completed", "failed"]
+    assert trials.loc[0, "log_loss"] == search(max_trials=1).trials.loc[0, "log_loss"]
     with pytest.raises(DivergedError, match="All 5 trials diverged"):
         search(estimator=CSVAEClassifier(**SMALL | {"learning_rate": 1e20}))
 
@@ -157,7 +157,7 @@ def test_a_hopeless_trial_stops_early_and_unlike_shapes_share_a_search():
         estimator=estimator, space={"learning_rate": [0.02, 1e-7], "encoder": [(16,), (8,)]}
     ).trials
     assert (trials["status"] == "pruned").tolist() == (trials["learning_rate"] < 1e-3).tolist()
-    assert trials.loc[1, "log_loss"] != trials.loc[2, "log_loss"]
+    assert trials["log_loss"].nunique() == 4
 
 
 def test_smotes_rate_and_k_can_be_searched():
@@ -200,6 +200,9 @@ def test_keras_tuners_oracles_choose_the_trials_of_a_search(tmp_path, runs):
     grid = search(space={"psi": [1.0, 2.0], "alpha": [1.0, 2.0]}, directory=tmp_path)
     assert type(grid.tuner.oracle) is oracles.GridSearchOracle
     assert len(grid.trials.drop_duplicates(["alpha", "psi"])) == len(runs) == 5  # None in vain.
+    covered = search(space={"alpha": [3.0, 1.2, 5.0]}, max_trials=3)
+    assert covered.trials["alpha"].tolist() == [1.2, 3.0, 5.0]
+    assert covered.default_score == covered.trials["cost"][0]
     assert len(search(max_trials=1).trials) == 1
     own = oracles.BayesianOptimizationOracle(
         keras_tuner.Objective("val_log_loss", "min"), max_trials=3, num_initial_points=2, seed=1
@@ -216,6 +219,9 @@ def test_a_longer_search_extends_a_shorter_one(tmp_path, runs):
     short, long = (search(directory=tmp_path, max_trials=count).trials for count in (3, 5))
     assert long.drop(columns="chosen")[:3].equals(short.drop(columns="chosen"))
     assert len(runs) == 5
+    next(tmp_path.glob("results/*.npz")).write_bytes(b"")
+    with pytest.raises(InputError, match=r"npz is damaged"):
+        search(directory=tmp_path)
 
 
 class Remembering(TransformerMixin, BaseEstimator):
@@ -257,12 +263,14 @@ def test_a_pipelines_own_settings_are_searched_and_guard_its_directory(tmp_path,
     space = {"drop__dropped": ["score", "age"]}
     trials = search(estimator=pipeline("score"), space=space, directory=tmp_path).trials
     alone = cross_validate(pipeline("age"), *table, cv=2, baseline=False)
-    assert trials["drop__dropped"].tolist() == ["score", "score", "age"]
-    assert trials["log_loss"][2] == pytest.approx(alone.summary.loc["model", "log_loss"], abs=1e-3)
+    assert trials["drop__dropped"].tolist() == ["score", "age"]
+    assert trials["log_loss"][1] == pytest.approx(alone.summary.loc["model", "log_loss"], abs=1e-3)
     with pytest.raises(InputError, match="other pipeline steps"):
         search(estimator=pipeline("age"), space=space, directory=tmp_path)
     with pytest.raises(InputError, match="not 'drop__kept'"):
         search(estimator=pipeline("age"), space={"drop__kept": [1]})
+    with pytest.raises(InputError, match="through a pipeline's sampler"):
+        search(estimator=pipeline("age"), sample_weight=np.ones(600))
     with pytest.raises(InputError, match="ends in one, not Remembering"):
         search(estimator=pipeline("age")[:1])
 
@@ -291,7 +299,7 @@ def test_a_trial_is_pruned_the_same_whenever_the_first_one_ends(monkeypatch):
     run = Workers.run
     monkeypatch.setattr(Workers, "run", lambda self, calls: run(self, list(calls)[::-1]))
     backwards = search(**options, wave_size=1).trials
-    assert together["status"].tolist() == ["completed", "completed", "pruned"]
+    assert together["status"].tolist() == ["completed", "pruned"]
     pd.testing.assert_frame_equal(backwards, together, atol=1e-6)
 
 

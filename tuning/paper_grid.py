@@ -21,7 +21,7 @@ result = tuning.search(
     y,
     space=grid,
     objective="macro_f1",
-    max_trials=int(sys.argv[2]) if len(sys.argv) > 2 else 71,  # The first is the preset itself.
+    max_trials=int(sys.argv[2]) if len(sys.argv) > 2 else 71,  # Room for the preset itself.
     cv=10,
     directory="paper_grid_trials",
 )

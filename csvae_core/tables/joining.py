@@ -118,7 +118,9 @@ def _shared_types(outlines: Sequence[Outline]) -> dict[str, pa.DataType]:
 
 
 def _widest(kinds: set[pa.DataType]) -> pa.DataType:
-    plain = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds)
+    plain = {kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds}
+    if any(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in plain):
+        plain.discard(pa.bool_())  # As text, True and 1 would be two values.
     schemas = [pa.schema({"cells": kind}) for kind in sorted(plain, key=str)]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -52,13 +52,23 @@ def run_call(packed: bytes, name: str, shared: np.ndarray | Callable[[str], np.n
     with _opening:
         contents = _opened.pop(name, None)
         if contents is None:
-            contents = pickle.loads((shared(name) if callable(shared) else shared).data)
+            contents = _unpickled((shared(name) if callable(shared) else shared).data)
         _opened[name] = contents
         if len(_opened) > _KEPT:
             del _opened[next(iter(_opened))]
     with sklearn.config_context(**contents.sklearn_config), collected_warnings() as messages:
-        result = pickle.loads(call)(contents.shared)
+        result = _unpickled(call)(contents.shared)
     return bytes(cloudpickle.dumps((result, messages)))
+
+
+def _unpickled(packed: bytes | memoryview) -> Any:
+    try:
+        return pickle.loads(packed)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"A worker cannot import {error.name!r}. Install it there, or define what it holds "
+            "in the script that you run."
+        ) from error
 
 
 def unpack_result(packed: bytes) -> object:

@@ -1,5 +1,6 @@
 """Tasks on any joblib backend but Dask's."""
 
+import math
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
@@ -9,10 +10,17 @@ from uuid import uuid4
 
 import joblib
 import numpy as np
+from joblib.externals.loky import process_executor
 from joblib.parallel import ParallelBackendBase
 
 from csvae_core.tasks import parcels
 from csvae_core.tasks.gpus import claim_gpu, gpu_names
+
+
+def _run_call(call: bytes, name: str, shared: np.ndarray) -> bytes:
+    # Loky would take the folds and programs that a worker keeps for a leak, and replace it.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    return parcels.run_call(call, name, shared)
 
 
 class JoblibPool:
@@ -31,7 +39,7 @@ class JoblibPool:
         self._parallel = self._exits.enter_context(parallel)
 
     def run(self, calls: Iterable[bytes]) -> Iterator[bytes]:
-        task = joblib.delayed(parcels.run_call)
+        task = joblib.delayed(_run_call)
         try:
             yield from self._parallel(task(call, self._name, self._shared) for call in calls)
         except BrokenProcessPool as error:

@@ -146,6 +146,11 @@ def fit_split(
     if split.groups is not None and takes_groups and not _resamples(estimator):
         arguments["groups"] = split.groups
     if (weights := experiment.sample_weight(split.train)) is not None:
+        if _resamples(estimator):
+            raise InputError(
+                "sample_weight cannot follow its rows through a pipeline's sampler. Leave one of "
+                "them out, or give the sampler to SMOTESDAEClassifier(sampler=...)."
+            )
         arguments["sample_weight"] = weights
     routed = {f"{prefix}{name}": value for name, value in arguments.items()}
     estimator.fit(experiment.X(split.train), experiment.y(split.train), **routed)

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from types import CodeType
+from zipfile import BadZipFile
 
 import joblib
 import keras
@@ -126,9 +127,13 @@ class Journal:
 
     def __getitem__(self, key: str) -> TrialResult:
         name = key if key in self._names else self._pruned_name(key)
-        with np.load(self._folder / f"{name}.npz", allow_pickle=False) as saved:
-            curves = [Curve(**own) for own in json.loads(saved["curves"].item())]
-            return TrialResult(saved["probabilities"].astype(float), curves, pruned=name != key)
+        path = self._folder / f"{name}.npz"
+        try:
+            with np.load(path, allow_pickle=False) as saved:
+                curves = [Curve(**own) for own in json.loads(saved["curves"].item())]
+                return TrialResult(saved["probabilities"].astype(float), curves, name != key)
+        except (EOFError, ValueError, KeyError, BadZipFile):
+            raise InputError(f"{path} is damaged. Delete it, and its trial runs again.") from None
 
     def __setitem__(self, key: str, result: TrialResult) -> None:
         name = self._pruned_name(key) if result.pruned else key

@@ -12,6 +12,7 @@ from keras_tuner.engine.hyperparameters import Choice
 from keras_tuner.engine.trial import TrialStatus
 
 from csvae_core.errors import check_choice
+from keras_csvae.tuning.space import Space
 
 
 class CandidateOracle(keras_tuner.Oracle):
@@ -30,27 +31,29 @@ class CandidateOracle(keras_tuner.Oracle):
 
 
 def named_oracle(
-    name: str | None,
-    objective: keras_tuner.Objective,
-    space: keras_tuner.HyperParameters,
-    trials: int,
-    seed: int,
+    name: str | None, objective: keras_tuner.Objective, space: Space, max_trials: int
 ) -> keras_tuner.Oracle:
-    """With no name, the grid if `trials` cover it, and otherwise a random search."""
+    """For a search that begins with the estimator as given, and has `max_trials` in all.
+
+    With no name, the grid if those cover it, and otherwise a random search.
+    """
     kinds = {
         "random": oracles.RandomSearchOracle,
         "grid": oracles.GridSearchOracle,
         "bayesian": oracles.BayesianOptimizationOracle,
     }
+    cells = max_trials if space.holds_given else max_trials - 1  # A grid begins at its defaults.
     if name is None:
-        sizes = [len(hp.values) if isinstance(hp, Choice) else math.inf for hp in space.space]
-        name = "grid" if math.prod(sizes) <= trials else "random"
+        axes = space.declared().space
+        sizes = [len(hp.values) if isinstance(hp, Choice) else math.inf for hp in axes]
+        name = "grid" if math.prod(sizes) <= cells else "random"
     check_choice("oracle, unless it is one of Keras Tuner's,", name, kinds)
+    trials = cells if name == "grid" else max_trials - 1
     if not trials:  # To Keras Tuner, that would mean no limit.
         return CandidateOracle(objective, [])
     # It takes 0 for no seed, and draws nearly the same trials from neighbouring seeds.
-    scattered = int(np.random.default_rng(seed).integers(1, 2**31))
-    return kinds[name](objective, max_trials=trials, seed=scattered)
+    seed = int(np.random.default_rng(space.estimator.random_state).integers(1, 2**31))
+    return kinds[name](objective, max_trials=trials, seed=seed)
 
 
 def foresee_grid(oracle: oracles.GridSearchOracle) -> Iterator[keras_tuner.HyperParameters]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import keras_tuner
 import numpy as np
@@ -24,6 +24,7 @@ from keras_csvae.evaluation.inputs import labelled
 from keras_csvae.evaluation.scores import Outcomes
 from keras_csvae.evaluation.wrappers import final_step
 from keras_csvae.tuning.hypermodels import OBJECTIVES, TableHyperModel
+from keras_csvae.tuning.journal import key_of
 from keras_csvae.tuning.oracle import named_oracle
 from keras_csvae.tuning.space import DEFAULTS
 from keras_csvae.tuning.study import Study
@@ -76,22 +77,25 @@ class _SearchTuner(WaveTuner):
     def __init__(
         self, oracle: keras_tuner.Oracle, hypermodel: TableHyperModel, **options: Any
     ) -> None:
-        hp = hypermodel.space.declared()
-        hp.values[DEFAULTS] = True
-        self._given = Trial(hp, trial_id="given")
         super().__init__(oracle, hypermodel, **options)
+        given = hypermodel.space.declared()
+        if not hypermodel.space.holds_given:
+            given.values[DEFAULTS] = True
+        grid_begins_there = self._is_grid and oracle.get_space().values == given.values
+        self._given = [] if grid_begins_there else [Trial(given, trial_id="given")]
 
     def trials(self) -> list[Trial]:
-        return [self._given, *super().trials()]
+        return [*self._given, *super().trials()]
 
     def _planned_trials(self) -> int | None:
-        return None if self.oracle.max_trials is None else self.oracle.max_trials + 1
+        most = self.oracle.max_trials
+        return None if most is None else most + len(self._given)
 
     def save(self) -> None:
         """The journal is all that a rerun needs."""
 
     def _record(self, trial: Trial, metrics: dict[str, float]) -> None:
-        if trial is not self._given:
+        if trial not in self._given:
             return super()._record(trial, metrics)
         for name, value in metrics.items():
             trial.metrics.register(name, OBJECTIVES.get(name.removeprefix("val_"), "min"))
@@ -99,7 +103,7 @@ class _SearchTuner(WaveTuner):
         return self.oracle.score_trial(trial)
 
     def on_trial_end(self, trial: Trial) -> None:
-        if trial is not self._given:
+        if trial not in self._given:
             super().on_trial_end(trial)
 
     def _keep_best(self, study: Study) -> None:
@@ -176,10 +180,7 @@ def search(
     if isinstance(oracle, keras_tuner.Oracle):
         oracle = copy.deepcopy(oracle)  # So that it can serve again.
     else:
-        declared, seed = hypermodel.space.declared(), hypermodel.space.estimator.random_state
-        oracle = named_oracle(
-            oracle, hypermodel.objective, declared, max_trials - 1, cast(int, seed)
-        )
+        oracle = named_oracle(oracle, hypermodel.objective, hypermodel.space, max_trials)
     with ExitStack() as stack:
         folder = Path(directory or stack.enter_context(tempfile.TemporaryDirectory())).resolve()
         options = {"cv": cv, "wave_size": wave_size, "prune": prune, "n_jobs": n_jobs}
@@ -206,7 +207,11 @@ def _objective_of(oracle: keras_tuner.Oracle, objective: str | None) -> str | No
 
 def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
     assert tuner.study is not None
-    study, name, completed = tuner.study, tuner.hypermodel.score, tuner.completed()
+    study, name = tuner.study, tuner.hypermodel.score
+    distinct: dict[str, Trial] = {}  # An oracle may name the same values twice.
+    for trial in tuner.completed():
+        distinct.setdefault(key_of(trial.hyperparameters), trial)
+    completed = list(distinct.values())
     trials = [trial.hyperparameters for trial in completed]
     sign = 1 if OBJECTIVES[name] == "min" else -1
     folds = np.repeat(range(len(study.splits)), [len(split.test) for split in study.splits])
@@ -224,7 +229,7 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
     results = filter(None, map(study.outcomes, trials))
     table = np.array([[losses(own[rows]) for rows in subsets] for own in results])
     overall, by_fold, without_fold = np.split(table, [1, 1 + len(masks)], axis=1)
-    has_default = bool(trials[0].values.get(DEFAULTS))
+    has_default = completed[0] is tuner.trials()[0]
     parts = []
     for fold, mask in enumerate(masks):
         others = np.delete(by_fold[..., 0], fold, axis=1)

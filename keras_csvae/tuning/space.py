@@ -134,6 +134,15 @@ class Space:
         self.declare(hp)
         return hp
 
+    @property
+    def holds_given(self) -> bool:
+        """Whether the estimator as given is a point of the space: that of its default values."""
+        defaults = self.declare(keras_tuner.HyperParameters())
+        return not self.learn_costs and all(
+            np.array_equal(np.array(value, object), np.array(self.given(name), object))
+            for name, value in defaults.items()
+        )
+
     def declare(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
         """Register the space in `hp`, and return the values that `hp` holds."""
         ranges = self.ranges | (dict.fromkeys(_STEPS, (1.0, 10.0)) if self.learn_costs else {})
