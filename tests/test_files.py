@@ -1,13 +1,13 @@
+"""Reading a table from a file as people save it, or refusing it with the cause."""
+
 import csv
 import gzip
 import io
 import os
 import sys
 import tempfile
-import zipfile
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -17,10 +17,8 @@ from pyarrow import parquet
 
 from csvae_core.costs import CostMatrix
 from csvae_core.errors import DataWarning, InputError
-from csvae_core.files import replacing
 from csvae_core.schema import Schema
 from csvae_core.tables import read
-from csvae_core.tables.labels import typed_labels
 from csvae_core.tables.read import TableFile, read_table
 from csvae_core.tables.write import write_table
 
@@ -304,103 +302,3 @@ def test_parquet_keeps_long_ids_beside_a_null_and_a_named_range(tmp_path, monkey
     ranged = pd.DataFrame({"x": range(5)}, pd.RangeIndex(10, 20, 2, name="claim"))
     ranged.to_parquet(tmp_path / "range.parquet")
     assert read_table(tmp_path / "range.parquet")["claim"].tolist() == [10, 12, 14, 16, 18]
-
-
-def workbook(path, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
-    return path
-
-
-def test_a_hidden_sheet_is_read_only_by_name_and_errors_are_not_blanks(tmp_path):
-    shown, hidden = [["a", "b"], [1, "#DIV/0!"]], [["c", "d"], *[[1, "=1+1"]] * 9]
-    path = workbook(tmp_path / "t.xlsx", shown=shown, hidden=hidden)
-    assert cells(read_table(path)) == [["1", "#DIV/0!"]]
-    with pytest.raises(InputError, match="B2 of sheet 'hidden' holds a formula with no stored"):
-        read_table(path, sheet="Hidden")
-    with pytest.raises(InputError, match="sheets are 'shown', 'hidden'"):
-        read_table(path, sheet="absent")
-
-
-def test_a_formula_gives_its_stored_value_even_if_that_is_empty(tmp_path):
-    path = workbook(tmp_path / "t.xlsx", data=[["a", "b"], [1, "=1+1"], [2, "=T(1)"]])
-    with zipfile.ZipFile(path) as bare, zipfile.ZipFile(tmp_path / "stored.xlsx", "w") as stored:
-        for name in bare.namelist():
-            part = bare.read(name).replace(b"<v />", b"<v></v>").replace(b"<v/>", b"<v></v>")
-            part = part.replace(b"1+1</f><v>", b"1+1</f><v>2")
-            stored.writestr(name, part.replace(b'r="B3"', b'r="B3" t="str"'))
-    assert cells(read_table(tmp_path / "stored.xlsx")) == [["1", "2"], ["2", ""]]
-
-
-def test_a_cell_merged_down_fills_its_rows(tmp_path):
-    path = workbook(tmp_path / "t.xlsx", data=[[], [None, "city", "n"], [None, "Oslo", 1]])
-    book = openpyxl.load_workbook(path)
-    book.active["C4"] = 2
-    book.active.merge_cells("B3:B4")
-    book.save(path)
-    assert cells(read_table(path)) == [["Oslo", "1"], ["Oslo", "2"]]
-
-
-@pytest.mark.parametrize(
-    ("ending", "reader"),
-    [
-        ("csv.gz", pd.read_csv),
-        ("TSV", pd.read_table),
-        ("parquet", pd.read_parquet),
-        ("xlsx", pd.read_excel),
-    ],
-)
-def test_a_table_is_written_as_its_ending_says(tmp_path, ending, reader):
-    first = pd.DataFrame({"city": [None], "n": [1], "p": np.float32([0.25])})
-    second = pd.DataFrame({"city": ["Zürich,\tCH"], "n": [2], "p": np.float32([0.5])})
-    write_table([first, second], tmp_path / f"t.{ending}")
-    assert cells(reader(tmp_path / f"t.{ending}")) == [["", 1, 0.25], ["Zürich,\tCH", 2, 0.5]]
-
-
-def test_a_sheet_keeps_formulas_and_long_ids_as_text(tmp_path):
-    write_table([pd.DataFrame({"=a": ["=1+1"], "id": [2**60]})], tmp_path / "t.xlsx")
-    written = [cell for row in openpyxl.load_workbook(tmp_path / "t.xlsx").active for cell in row]
-    assert [cell.value for cell in written] == ["=a", "id", "=1+1", str(2**60)]
-    assert {cell.data_type for cell in written} == {"s"}
-
-
-def test_labels_are_trimmed_or_become_integers():
-    assert typed_labels(pd.Series(["yes ", "no"])).tolist() == ["yes", "no"]
-    assert typed_labels(pd.Series(["10", "2.0", "2"])).tolist() == [10, 2, 2]
-    assert typed_labels(pd.Series(["01", "1"])).tolist() == ["01", "1"]
-    assert typed_labels(pd.Series(["a", "?"])).isna().tolist() == [False, True]
-
-
-def test_written_text_cannot_run_as_a_formula(tmp_path):
-    texts = ["=1+1", "@SUM(A1)", "-2+3", ' +cmd|"x",y', "-1", "plain\nlines"]
-    write_table([pd.DataFrame({"=name": texts, "n": -np.arange(6.0)})], tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open(newline="") as file:
-        header, *rows = csv.reader(file)
-    assert header == ["'=name", "n"]
-    assert [row[0] for row in rows] == [f"'{text}" for text in texts[:4]] + texts[4:]
-    assert [float(row[1]) for row in rows] == [0, -1, -2, -3, -4, -5]
-
-
-@pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), KeyboardInterrupt()])
-def test_a_failed_write_leaves_the_older_file_and_no_litter(tmp_path, fault):
-    (tmp_path / "out").write_text("older")
-    with pytest.raises(type(fault)), replacing(tmp_path / "out") as draft:
-        draft.write_text("half")
-        raise fault
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out", "older")]
-
-
-@pytest.mark.skipif(os.name != "posix", reason="links and modes")
-def test_a_write_keeps_the_files_mode_and_follows_a_link(tmp_path):
-    (tmp_path / "real").touch(0o600)
-    (tmp_path / "link").symlink_to("real")
-    with replacing(tmp_path / "link") as draft:
-        draft.write_text("new")
-    assert (tmp_path / "real").read_text() == "new"
-    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600

@@ -56,3 +56,10 @@ def test_a_late_word_among_integer_labels_makes_them_all_text():
     classes = find_classes(pd.unique(labels))
     assert classes.tolist() == ["0", "1", "other"]
     assert class_indices(labels, classes).tolist() == [0, 1, 1, 2]
+
+
+def test_labels_are_trimmed_or_become_integers():
+    assert typed_labels(pd.Series(["yes ", "no"])).tolist() == ["yes", "no"]
+    assert typed_labels(pd.Series(["10", "2.0", "2"])).tolist() == [10, 2, 2]
+    assert typed_labels(pd.Series(["01", "1"])).tolist() == ["01", "1"]
+    assert typed_labels(pd.Series(["a", "?"])).isna().tolist() == [False, True]

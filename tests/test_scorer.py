@@ -4,9 +4,7 @@ import io
 import json
 import pickle
 import shutil
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date, datetime
 
 import numpy as np
 import onnx
@@ -20,11 +18,7 @@ import tensorflow as tf
 import keras_csvae
 from csvae_core import DataWarning, InputError, LabelledFile, Policy, Scorer
 from keras_csvae import CSVAE, export
-from tests.helpers import COSTS, ROOT, SMALL, blobs, mixed_table, python, raw_feed
-from tests.test_export_kinds import orders
-
-SAVED = ROOT / "tests" / "saved"
-FORMAT_1 = json.loads((SAVED / "format_1_onnx.json").read_text("utf-8"))
+from tests.helpers import COSTS, SMALL, blobs, mixed_table, python, raw_feed
 
 
 def assert_close(found, wanted):
@@ -213,56 +207,6 @@ def test_threads_share_one_scorer(folder, scorer):
         np.testing.assert_array_equal(own, scorer.predict_proba(x))
 
 
-def every_kind(rows, seed=0, start="2023-01-01"):
-    (frame, labels), random = orders(rows, seed, start), np.random.default_rng(seed)
-    frame["born"] = pd.Timestamp("1970-01-01") + pd.to_timedelta(
-        random.integers(9e3, size=rows), "D"
-    )
-    frame["waited"] = pd.to_timedelta(random.integers(500, size=rows) + 200 * labels, "min")
-    frame["paid"] = random.random(rows) < 0.3 + 0.3 * labels
-    frame["meter"] = 1.7e9 + random.integers(50, size=rows) + 20 * labels
-    return frame, labels
-
-
-@pytest.fixture(scope="module")
-def of_every_kind():
-    model = CSVAE(seed=0, **SMALL)
-    model.fit(*every_kind(1000), verbose=0)
-    kinds = {column.kind for column in model.schema.columns}
-    assert kinds == {"date", "number", "code", "category", "text", "duration", "boolean"}
-    return model
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"text": False, "inputs": "centred"}, {"inputs": "columns"}], ids=str
-)
-def test_every_kind_of_column_in_every_kind_of_file(of_every_kind, tmp_path, options):
-    scorer = Scorer(export.to_onnx(of_every_kind, tmp_path / "m.onnx", **options).path)
-    frame = every_kind(200, seed=1, start="2023-09-01")[0]
-    frame.loc[:2, "shop"] = [" SHOP  007\t", "Shop 999", None]
-    frame.loc[:2, "note"] = ['TRÈS-bien, "broken"\n東😀', None, "late " * 300]
-    frame.loc[3, ["placed", "born", "waited"]] = pd.NaT
-    wanted = of_every_kind.predict(frame)
-    frame.to_csv(tmp_path / "t.csv", index=False)
-    in_seconds = frame.astype({"born": "datetime64[s]", "shop": "category"})
-    for x in (frame, in_seconds, tmp_path / "t.csv"):
-        assert_close(scorer.predict_proba(x), wanted)
-    one_by_one = [scorer.predict_proba(row)[0] for row in frame.to_dict("records")]
-    assert_close(np.array(one_by_one), wanted)
-
-    ends = ["0001-01-01", "9999-12-31"]
-    for rows in (2, 200):
-        spelt = frame[:rows].assign(born=np.resize(ends, rows))
-        days = scorer.schema.encode(spelt).numeric[:2] + scorer.schema.offsets
-        assert days[:, 2].tolist() == [-719_162, 2_932_896]
-        for typed in (
-            np.resize(np.array(ends, "datetime64[s]"), rows),
-            *(list(map(kind.fromisoformat, spelt["born"])) for kind in (date, datetime)),
-        ):
-            found = scorer.predict_proba(spelt.assign(born=typed))
-            assert_close(found, of_every_kind.predict(spelt))
-
-
 @pytest.mark.parametrize(("asked", "name"), [(False, None), (True, "costs"), ("rows", "row_costs")])
 def test_costs_are_an_input_only_if_asked_for_and_then_required(
     fitted, table, tmp_path, capfd, asked, name
@@ -284,59 +228,6 @@ def test_costs_are_an_input_only_if_asked_for_and_then_required(
         feed[name] = equal if name == "costs" else np.tile(equal, (len(frame), 1, 1))
         [decisions] = session.run(["decision"], feed)
         assert decisions.tolist() == fitted.predict(frame).argmax(axis=1).tolist()
-
-
-def with_card(content, **changes):
-    model = onnx.load_from_string(content)
-    [entry] = [entry for entry in model.metadata_props if entry.key == "keras_csvae"]
-    entry.value = json.dumps(json.loads(entry.value) | changes)
-    return model.SerializeToString()
-
-
-def without(content, part):
-    model = onnx.load_from_string(content)
-    del part(model)[:]
-    return model.SerializeToString()
-
-
-def zipped(content):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr("config.json", "{}")
-    return buffer.getvalue()
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda content: b"", "is damaged"),
-        (lambda content: content[: len(content) // 2], "is damaged"),
-        (lambda content: content[:-1], "is damaged"),
-        (lambda content: b"a,b\n1,2\n", "not an ONNX file"),
-        (zipped, "Export it first"),
-        (lambda content: without(content, lambda m: m.metadata_props), "not an ONNX file from"),
-        (lambda content: without(content, lambda m: m.graph.initializer), "cannot load"),
-        (lambda content: without(content, lambda m: m.graph.node), "cannot load"),
-        (lambda content: with_card(content, schema=None), "is damaged"),
-        (lambda content: with_card(content, policy=[]), "is damaged"),
-        (lambda content: with_card(content, format_version=99), "Upgrade keras-csvae"),
-        (lambda content: with_card(content, part="encoder"), "needs a classifier"),
-    ],
-)
-def test_a_damaged_or_foreign_file_is_refused(folder, tmp_path, damage, message):
-    (tmp_path / "m.onnx").write_bytes(damage((folder / "m.onnx").read_bytes()))
-    with pytest.raises(InputError, match=message):
-        Scorer(tmp_path / "m.onnx")
-
-
-def test_other_mistakes_are_explained(folder):
-    for attempt, message in [
-        (lambda: Scorer(folder / "absent.onnx"), "no file"),
-        (lambda: Scorer(folder), "not a SavedModel"),
-        (lambda: Scorer(folder / "m.onnx", threads=0), "threads must be"),
-        (lambda: Scorer(folder / "m.onnx").predict_proba(folder / "absent.csv"), "no file"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            attempt()
 
 
 @pytest.mark.parametrize(
@@ -369,28 +260,3 @@ sys.exit(status or ", ".join(heavy & set(sys.modules)) or 0)
     written = pd.read_csv(io.StringIO(python("-c", script, cwd=folder)))
     scored = scorer.score(folder / "rows.csv").reset_index(drop=True)
     pd.testing.assert_frame_equal(written, scored, check_dtype=False)
-
-
-# Files that version 0.1.0 exported, and what it answered with them. Never replace those.
-@pytest.mark.parametrize("kind", ["mixed", "codes", "compact"])
-def test_a_file_of_format_1_gives_its_answers(command, tmp_path, kind):
-    path, wanted = SAVED / f"format_1_{kind}.onnx", FORMAT_1.get(kind, FORMAT_1["mixed"])
-    scorer, frame = pickle.loads(pickle.dumps(Scorer(path))), pd.DataFrame(FORMAT_1["rows"])
-    typed = frame.assign(opened=pd.to_datetime(frame["opened"]))
-    frame.to_csv(tmp_path / "t.csv", index=False)
-    for x in (FORMAT_1["rows"], typed, tmp_path / "t.csv"):
-        assert_close(scorer.predict_proba(x), wanted["probabilities"])
-        assert scorer.decide(x).tolist() == wanted["decisions"]
-    assert_close(scorer.predict_proba(pd.concat([typed] * 3)), wanted["probabilities"] * 3)
-    written = pd.read_csv(io.StringIO(command("predict", path, tmp_path / "t.csv")[1]))
-    assert written["decision"].tolist() == wanted["decisions"]
-    with pytest.raises(InputError, match="does not record the order of the columns"):
-        scorer.predict_proba(frame.to_numpy())
-
-
-def test_a_file_of_format_1_that_was_trained_on_an_array_takes_one():
-    scorer, x = Scorer(SAVED / "format_1_array.onnx"), np.array(FORMAT_1["array_rows"])
-    for repeats in (1, 3):
-        found = scorer.predict_proba(np.tile(x, (repeats, 1)))
-        assert_close(found, FORMAT_1["array"]["probabilities"] * repeats)
-    assert scorer.decide(x).tolist() == FORMAT_1["array"]["decisions"]

@@ -33,7 +33,7 @@ def test_an_estimators_own_fit_runs_in_folds_and_trials():
 class WithDense(CSVAE):
     def __init__(self, *arguments, **settings):
         super().__init__(*arguments, **settings)
-        self.extra = keras.layers.Dense(4)
+        self.extra = keras.layers.Dense(4, kernel_initializer=keras.initializers.GlorotUniform(0))
 
     def features(self, x):
         return self.extra(super().features(x))
