@@ -135,7 +135,7 @@ def test_a_search_resumes_after_its_client_is_killed(client, tmp_path, capsys, r
 
     assert main(on_cluster) == 0
     resumed = capsys.readouterr()
-    assert "Workers at" in resumed.err
+    assert "Workers at" in resumed.err and "Device: 1 CPU core" in resumed.err
     assert len(finished()) == 16
     assert kept.items() <= finished().items()
     assert not runs

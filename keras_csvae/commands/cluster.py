@@ -1,5 +1,6 @@
-"""The option --scheduler."""
+"""The options --jobs and --scheduler."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,15 +8,20 @@ from contextlib import contextmanager
 import joblib
 
 from csvae_core.errors import InputError
+from csvae_core.tasks import Workers
 from csvae_core.terminal import say
+from keras_csvae.engine.backend import device_name
+from keras_csvae.engine.sharing import gpu_count
 
 _SECONDS_TO_CONNECT, _SECONDS_FOR_A_WORKER = 10, 600  # A batch queue may be slow to start one.
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
 def workers_of(arguments: Namespace) -> Iterator[None]:
     """Within the block, joblib's backend is the Dask cluster that was named, if one was."""
     if (address := arguments.scheduler) is None:
+        _name_devices(arguments.jobs)
         yield
         return
     try:
@@ -32,4 +38,16 @@ def workers_of(arguments: Namespace) -> Iterator[None]:
             client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
         threads = client.nthreads()
         say(f"Workers at {address}: {len(threads):,}, with {sum(threads.values()):,} threads.")
+        _name_devices(None)
         yield
+
+
+def _name_devices(jobs: int | None) -> None:
+    """Workers' logs do not come here, so they are asked. That also has them load Keras."""
+    with Workers(None, jobs, gpu_count) as workers:
+        for name in workers.run([_device_name] * workers.count):
+            _log.info("Device: %s.", name)
+
+
+def _device_name(shared: None) -> str:
+    return device_name()
