@@ -134,8 +134,7 @@ def test_a_small_second_fit_keeps_the_statistics_of_the_first():
 
 def test_a_refused_fit_or_load_leaves_the_model_as_it_was(tmp_path):
     x, y = events(1500, days=60)
-    model, swapped = fit(x, y), CSVAE(seed=0, **SMALL)
-    swapped.adapt(x[["amount", "when"]], y)
+    model, swapped = fit(x, y), fit(x[["amount", "when"]], y)
     before = model.predict(x, verbose=0)
     with pytest.raises(InputError, match="class weights"):
         model.fit(x, 1 - y, class_weight={7: 2})

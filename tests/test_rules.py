@@ -229,7 +229,8 @@ def test_a_model_neither_holds_nor_returns_a_small_classs_values(size):
         x[:size, 2] = 950_001 + np.arange(size)
     model = CSVAE(seed=0, **SMALL)
     model.fit(x, y, verbose=0)
-    made, own = model.generate(1, 300, seed=0).to_numpy(), x[:size].astype(np.float32)
+    # Enough rows that two whole numbers which match by chance stay below the limit.
+    made, own = model.generate(1, 2000, seed=0).to_numpy(), x[:size].astype(np.float32)
     assert np.isin(made.astype(np.float32), own).mean() < 0.001
     assert not any(np.isin(weight.numpy(), own).any() for weight in model.generator.weights)
     if size <= 10:  # Nor do the scaler and the schema, which describe all classes together.
