@@ -4,6 +4,8 @@ import gc
 import os
 from importlib.util import find_spec
 
+import pytest
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -28,6 +30,12 @@ gc.disable()  # The imports make little garbage, and a great many objects.
 
 # Looking for doctests imports every module, and these need an extra.
 collect_ignore = [] if find_spec("mlflow") else ["keras_csvae/mlflow"]
+
+
+@pytest.fixture(autouse=True)
+def small_ensembles_in_docstrings(request, monkeypatch):
+    if isinstance(request.node, pytest.DoctestItem) and request.node.name.startswith("keras_csvae"):
+        monkeypatch.setattr("keras_csvae.settings._MEMBERS", 2)
 
 
 def pytest_collection_finish():

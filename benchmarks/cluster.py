@@ -103,7 +103,7 @@ def on_dask(folder, table, candidates, cores):
 
 
 def main():
-    options = arguments(__doc__, table=["bank"], trials=[24])
+    options = arguments(__doc__, table=["bank"], trials=[14])
     [table], [trials] = options.table, options.trials
     cores, random = sorted(os.sched_getaffinity(0))[:2], np.random.default_rng(0)
     drawn = zip(
@@ -119,11 +119,13 @@ def main():
             )
         )
     )
-    # Each process begins with the defaults, so the cluster trains those twice too.
-    everything = [*halves[0], {"alpha": 1.2, "psi": 1.0}, *halves[1]]
+    # Each process begins with the defaults, so the cluster trains those twice too. The second psi
+    # is the same in float32, but is not taken for a repeat.
+    everything = [*halves[0], {"alpha": 1.2, "psi": 1 + 1e-12}, *halves[1]]
     together, found = on_dask(options.data, table, everything, cores)
     differences = np.subtract(found["log losses"], first["log losses"] + second["log losses"])
     starts, tasks = found["tasks"][: len(cores)], found["tasks"][len(cores) :]
+    assert len(tasks) == trials * FOLDS, "The two sides did not do the same work."
     figures = {
         "two independent processes, s": apart,
         "two Dask workers, s": together,

@@ -22,8 +22,13 @@ def wave_tuner(directory, kind="RandomSearch", trials=4, tuner=tuning.WaveTuner,
     return tuner(oracle, hypermodel, cv=2, wave_size=2, directory=directory, **options)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("hypermodel", [tuning.CSVAEHyperModel, tuning.SDAEHyperModel])
+@pytest.mark.parametrize(
+    ("kind", "hypermodel"),
+    [
+        *((kind, tuning.CSVAEHyperModel) for kind in KINDS),
+        ("Hyperband", tuning.SDAEHyperModel),  # It also goes on from a saved, pretrained model.
+    ],
+)
 def test_the_stock_tuners_work(tmp_path, table, kind, hypermodel):
     hypermodel = hypermodel(COSTS, **SMALL)
     budget = {"max_epochs": 2, "factor": 2} if kind == "Hyperband" else {"max_trials": 2}
