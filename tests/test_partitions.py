@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,13 @@ PAGE = (ROOT / "docs" / "batches.md").read_text("utf-8")
 START, DASK, SPARK, WITHOUT_CAPACITY, DECIDE = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 POLICY = Policy({"bad": {"good": "0.004 * amount"}, "good": {"bad": 1}}, prevalence={"bad": 0.3})
 LOCAL = "127.0.0.1"
+
+
+@pytest.fixture(autouse=True)
+def environment():
+    """A local Dask cluster sets OMP_NUM_THREADS here too, so later fits would have one core."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

@@ -21,7 +21,8 @@ _log = logging.getLogger(__name__)
 def workers_of(arguments: Namespace) -> Iterator[None]:
     """Within the block, joblib's backend is the Dask cluster that was named, if one was."""
     if (address := arguments.scheduler) is None:
-        _name_devices(arguments.jobs)
+        if arguments.jobs is not None:
+            _name_devices(arguments.jobs)
         yield
         return
     try:
