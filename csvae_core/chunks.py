@@ -105,9 +105,14 @@ class LabelledFile:
         return features, typed_labels(target)
 
 
+def is_on_disk(x: object) -> bool:
+    """Whether `x` is paths or a `LabelledFile`."""
+    return isinstance(x, LabelledFile) or is_files(x)
+
+
 def is_stream(x: Any) -> bool:
     """Whether `x` yields batches: a tf.data.Dataset, a PyDataset, a generator or files."""
-    return isinstance(x, Iterator | LabelledFile) or is_files(x) or is_dataset(x)
+    return isinstance(x, Iterator) or is_on_disk(x) or is_dataset(x)
 
 
 def is_dataset(x: object) -> bool:

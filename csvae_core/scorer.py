@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from csvae_core.answers import Batch, answer_frames, decisions
 from csvae_core.card import INNER, METADATA_KEY, Card
-from csvae_core.chunks import LabelledFile, frames
+from csvae_core.chunks import frames, is_on_disk
 from csvae_core.cores import cores
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError, check_number, listing
@@ -131,7 +131,7 @@ class Scorer:
             part.attrs.pop("parts", None)  # As `read_table` does.
         if len(parts) == 1:
             return parts[0]
-        return pd.concat(parts, ignore_index=not (is_files(x) or isinstance(x, LabelledFile)))
+        return pd.concat(parts, ignore_index=not is_on_disk(x))
 
     def explain(self, x: Table, label: object, *, reference: Table | None = None) -> pd.DataFrame:
         """What each column adds to the log odds of a class, as the Keras model's `explain`."""

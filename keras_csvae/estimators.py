@@ -15,14 +15,13 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from csvae_core.chunks import LabelledFile
+from csvae_core.chunks import LabelledFile, is_on_disk
 from csvae_core.costs import Costs
 from csvae_core.errors import check_number
 from csvae_core.policy import Policy
 from csvae_core.tables.align import aligned, row_index
 from csvae_core.tables.frames import as_frame
 from csvae_core.tables.labels import as_labels
-from csvae_core.tables.paths import is_files
 from csvae_core.tables.text import find_names
 from keras_csvae.autologging import logged
 from keras_csvae.engine.feed import Resampler
@@ -48,8 +47,8 @@ def seed_from(random_state: RandomState) -> int | None:
 def is_array(table: Any) -> bool:
     """Whether a table has no column names, so that scikit-learn's own checks apply to it."""
     is_records = isinstance(table, list) and bool(table) and isinstance(table[0], dict)
-    named = isinstance(table, dict | LabelledFile) or hasattr(table, "__arrow_c_stream__")
-    return not (named or is_records or is_files(table) or isinstance(table, pd.DataFrame))
+    named = isinstance(table, dict | pd.DataFrame) or hasattr(table, "__arrow_c_stream__")
+    return not (named or is_records or is_on_disk(table))
 
 
 def keras_model_of(fitted: object) -> Any:

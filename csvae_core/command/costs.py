@@ -2,11 +2,10 @@
 
 from argparse import Namespace
 
+from csvae_core.chunks import LabelledFile
 from csvae_core.command.arguments import data_file, read_costs
 from csvae_core.errors import InputError, listing
 from csvae_core.preview import preview_costs
-from csvae_core.tables.frames import take_column
-from csvae_core.tables.labels import typed_labels
 from csvae_core.terminal import show
 
 
@@ -15,8 +14,7 @@ def costs(arguments: Namespace) -> None:
         raise InputError("Give DATA and --target together, or neither.")
     frame, labels = None, None
     if arguments.data:
-        frame, target = take_column(data_file(arguments).read(), arguments.target)
-        labels = typed_labels(target)
+        frame, labels = LabelledFile(data_file(arguments), arguments.target).read()
     policy = read_costs(arguments)
     assert policy is not None
     preview = preview_costs(policy, labels, frame)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from csvae_core.chunks import LabelledFile
+from csvae_core.chunks import LabelledFile, is_on_disk
 from csvae_core.columns.typed import with_types
 from csvae_core.costs import Costs
 from csvae_core.errors import InputError
@@ -50,7 +50,7 @@ def labelled(
         readers: the estimators that will get the table. Only this package's can read a text
             file's cells as they were typed, so for any other those are given types.
     """
-    is_read = isinstance(X, LabelledFile) or is_files(X)
+    is_read = is_on_disk(X)
     if isinstance(X, LabelledFile):
         X, y = X.file.read(), X.target if y is None else y
     elif is_files(X):

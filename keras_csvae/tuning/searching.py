@@ -241,7 +241,8 @@ def _conclude(tuner: WaveTuner, average: int, refit: bool) -> SearchResult:
 
     picks = choose(overall[:, 0], by_fold[..., 0], has_default, average)
     winner, frame = _merged(study, [trials[i] for i in picks]), tuner.trials_frame()
-    frame["chosen"] = [trial in [completed[i] for i in picks] for trial in tuner.trials()]
+    chosen = [completed[i] for i in picks]
+    frame["chosen"] = [trial in chosen for trial in tuner.trials()]
     return SearchResult(
         tuner,
         name,
